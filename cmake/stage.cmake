@@ -1,0 +1,17 @@
+# canter_stage(NAME DEPENDENCY...) makes the static library canter_NAME from src/NAME. A stage sees its own headers
+# and those of its dependencies through a folder of links, so that an include against the grain fails to build.
+function(canter_stage name)
+  set(folder ${PROJECT_SOURCE_DIR}/src/${name})
+  set(view ${PROJECT_BINARY_DIR}/include/${name})
+  file(MAKE_DIRECTORY ${view})
+  file(CREATE_LINK ${folder} ${view}/${name} SYMBOLIC)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(NOT sources)
+    set(sources ${PROJECT_BINARY_DIR}/empty.cpp)
+    file(TOUCH ${sources})
+  endif()
+  add_library(canter_${name} STATIC ${sources})
+  target_include_directories(canter_${name} PUBLIC ${view})
+  list(TRANSFORM ARGN PREPEND canter_)
+  target_link_libraries(canter_${name} PUBLIC ${ARGN})
+endfunction()

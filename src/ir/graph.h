@@ -1,0 +1,109 @@
+// The graph IR: StableHLO's ops in SSA form, with nested regions.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ir/attribute.h"
+#include "ir/op.h"
+#include "support/error.h"
+
+namespace canter {
+
+// A place in the user's source.
+struct SourceLocation {
+  std::string file;
+  int line = 0;
+  int column = 0;
+  std::string name;  // The framework's name for the op, such as "jit(f)/sin".
+};
+
+// "file:line:column", or what is known of it.
+std::string to_string(const SourceLocation* location);
+
+struct Node;
+
+// One result of a node.
+struct Value {
+  Node* node = nullptr;
+  int index = 0;
+
+  const Type& type() const;
+  const Ints& shape() const { return type().shape; }
+  DType dtype() const { return type().dtype; }
+  explicit operator bool() const { return node != nullptr; }
+  bool operator==(const Value&) const = default;
+};
+using Values = std::vector<Value>;
+
+struct ValueHash {
+  size_t operator()(Value value) const { return std::hash<Node*>()(value.node) + static_cast<size_t>(value.index); }
+};
+
+// A block of nodes in an order that they may run in. It may use values of the regions around it.
+struct Region {
+  Values parameters;  // Op::Parameter nodes, which are not listed in `nodes`.
+  std::vector<Node*> nodes;
+  Values results;
+};
+
+struct Node {
+  Op op = Op::Parameter;
+  int id = 0;  // Unique in the module and below Module::node_count(), so that passes can index tables by it.
+  Values operands;
+  std::vector<Type> types;
+  Attributes attributes;
+  std::vector<Region> regions;
+  const SourceLocation* location = nullptr;
+
+  Value result(int index = 0) { return {this, index}; }
+  const Type& type() const { return types[0]; }
+};
+
+inline const Type& Value::type() const { return node->types[index]; }
+
+struct Function {
+  std::string name;
+  Region body;
+  std::vector<Attributes> parameter_attributes;  // One for each parameter.
+  std::vector<Attributes> result_attributes;     // One for each result.
+};
+
+// Owns its nodes and locations; they live, at fixed addresses, as long as it does.
+class Module {
+ public:
+  Module() = default;
+  Module(Module&&) = default;
+  Module& operator=(Module&&) = default;
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+  ~Module() = default;
+
+  Node* new_node(Op op);
+  const SourceLocation* new_location(SourceLocation location);
+  int node_count() const { return static_cast<int>(nodes_.size()); }
+
+  std::string name;
+  Attributes attributes;
+  std::vector<Function> functions;
+
+ private:
+  std::deque<Node> nodes_;
+  std::deque<SourceLocation> locations_;
+};
+
+// Whether the node, or one in its regions, must run even if its results are unused. Such nodes keep their order.
+bool has_side_effects(const Node& node);
+
+// The values that the node's regions use from outside the node, each once, in order of first use.
+Values captured_values(const Node& node);
+
+// Throws "file:line:column: op: message".
+[[noreturn]] void fail_at(const Node& node, ErrorKind kind, const std::string& message);
+
+std::string to_string(const Module& module);
+
+}  // namespace canter

@@ -1,0 +1,39 @@
+// A tensor's value on the host.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "ir/type.h"
+
+namespace canter {
+
+// Elements are row-major and take byte_width() each. A bool is 0 or 1; i2 and i4 are sign-extended to a byte and
+// the other narrow types zero-extended. A splat stores one element. Copies share their bytes.
+class Literal {
+ public:
+  Literal() = default;
+  Literal(Type type, std::vector<std::byte> bytes);  // One element's bytes make a splat.
+  static Literal splat(Type type, double value);
+  static Literal splat_bits(Type type, uint64_t bits);
+
+  const Type& type() const { return type_; }
+  bool is_splat() const;  // True for any one-element literal too.
+  std::span<const std::byte> bytes() const { return *bytes_; }
+  const std::shared_ptr<const std::vector<std::byte>>& storage() const { return bytes_; }
+
+  // Element `index` of a literal that is not complex.
+  uint64_t bits(int64_t index) const;
+  int64_t integer(int64_t index) const;
+  double real(int64_t index) const;
+
+  bool operator==(const Literal& other) const;  // By type and bits.
+
+ private:
+  Type type_;
+  std::shared_ptr<const std::vector<std::byte>> bytes_;
+};
+
+}  // namespace canter

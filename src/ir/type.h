@@ -1,0 +1,43 @@
+// The types of values in a graph.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "support/dtype.h"
+
+namespace canter {
+
+constexpr int64_t kDynamic = -1;  // A size that is not known until the arguments are.
+
+// The parameters of !quant.uniform. The tensor's dtype is the storage type.
+struct Quantization {
+  DType expressed = DType::F32;
+  int64_t storage_min = 0;
+  int64_t storage_max = 0;
+  int64_t axis = -1;  // -1 for one scale per tensor.
+  std::vector<double> scales;
+  Ints zero_points;
+  bool operator==(const Quantization&) const = default;
+};
+
+// A tensor, a token (dtype Token, no dimensions) or a tuple.
+struct Type {
+  DType dtype = DType::F32;
+  Ints shape;
+  std::shared_ptr<const Quantization> quantization;
+  std::shared_ptr<const std::vector<Type>> tuple;  // Set for tuples alone.
+
+  Type() = default;
+  Type(DType element, Ints sizes) : dtype(element), shape(std::move(sizes)) {}
+
+  int64_t rank() const { return static_cast<int64_t>(shape.size()); }
+  int64_t size() const { return product(shape); }
+  int64_t bytes() const { return size() * byte_width(dtype); }
+  bool operator==(const Type& other) const;
+};
+
+std::string to_string(const Type& type);
+
+}  // namespace canter
