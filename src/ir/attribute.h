@@ -24,7 +24,9 @@ class Attributes {
 
   const Attribute* find(std::string_view name) const;
   void set(std::string_view name, Attribute value);
+  void erase(std::string_view name);
   const std::vector<Entry>& entries() const { return entries_; }
+  std::vector<Entry>& entries() { return entries_; }
 
   // Each throws if the entry is missing or has another type, except that a missing flag is false.
   bool flag(std::string_view name) const;
@@ -34,7 +36,7 @@ class Attributes {
   const std::string& text(std::string_view name) const;
   const Literal& literal(std::string_view name) const;
 
-  bool operator==(const Attributes& other) const;
+  bool operator==(const Attributes& other) const;  // In any order.
 
  private:
   std::vector<Entry> entries_;
@@ -43,6 +45,15 @@ class Attributes {
 struct Attribute : std::variant<std::monostate, bool, int64_t, double, std::string, Ints, Literal, Type,
                                 std::vector<Attribute>, Attributes> {
   using variant::variant;
+
+  // The value if it has type T, and otherwise null.
+  template <typename T>
+  const T* as() const {
+    return std::get_if<T>(this);
+  }
 };
+
+// As MLIR spells it.
+std::string to_string(const Attribute& attribute);
 
 }  // namespace canter

@@ -42,10 +42,13 @@ class Builder {
   Value transpose(Value x, Ints permutation);
   Value reverse(Value x, Ints dimensions);
   Value slice(Value x, Ints start, Ints limit, Ints strides = {});
+  Value slice_along(Value x, int64_t dimension, int64_t start, int64_t limit);
   Value pad(Value x, Value padding, Ints low, Ints high, Ints interior = {});
   Value concatenate(Values parts, int64_t dimension);
   Value dynamic_slice(Value x, const Values& start, Ints sizes);
   Value dynamic_update_slice(Value x, Value update, const Values& start);
+  // A region that applies the binary `op` to two scalars.
+  Region combiner(Op op, DType dtype);
   // Reduces with the binary op `combiner`, from the scalar `init`.
   Value reduce(Op combiner, Value x, Value init, Ints dimensions);
   // Runs `body(builder, counter, carries)` for an i32 counter in [0, count), and returns the last carries.
@@ -57,6 +60,9 @@ class Builder {
   Region& region_;
   const SourceLocation* location_;
 };
+
+// The "compare_type" of a comparison that names none.
+std::string default_compare_type(DType dtype);
 
 // Returns the values that replace the node's results, or nothing to keep the node (which it may change in place).
 using Rewriter = std::function<std::optional<Values>(Builder&, Node&)>;

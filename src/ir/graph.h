@@ -58,12 +58,16 @@ struct Node {
   Attributes attributes;
   std::vector<Region> regions;
   const SourceLocation* location = nullptr;
+  Values replacement;  // What rewrite() has put in the node's place. Empty while the node is in the graph.
 
   Value result(int index = 0) { return {this, index}; }
+  Values results();
   const Type& type() const { return types[0]; }
 };
 
 inline const Type& Value::type() const { return node->types[index]; }
+
+std::vector<Type> types_of(const Values& values);
 
 struct Function {
   std::string name;
@@ -86,6 +90,8 @@ class Module {
   const SourceLocation* new_location(SourceLocation location);
   int node_count() const { return static_cast<int>(nodes_.size()); }
 
+  Function* find_function(std::string_view function_name);  // Null if there is none.
+
   std::string name;
   Attributes attributes;
   std::vector<Function> functions;
@@ -94,6 +100,9 @@ class Module {
   std::deque<Node> nodes_;
   std::deque<SourceLocation> locations_;
 };
+
+// Visits each node of the region in order, and after each node those of its own regions.
+void walk(const Region& region, const std::function<void(Node&)>& visit);
 
 // Whether the node, or one in its regions, must run even if its results are unused. Such nodes keep their order.
 bool has_side_effects(const Node& node);
@@ -104,6 +113,7 @@ Values captured_values(const Node& node);
 // Throws "file:line:column: op: message".
 [[noreturn]] void fail_at(const Node& node, ErrorKind kind, const std::string& message);
 
+// MLIR's generic form, which the text reader reads back. The contents of large constants are left out.
 std::string to_string(const Module& module);
 
 }  // namespace canter

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 namespace canter {
 
@@ -25,7 +26,22 @@ enum class Op : uint8_t {
   Unpack,  // The i4 or u4 tensor that a flat u8 tensor holds two to a byte.
 
   // Decomposed by the passes.
-  Call,
+  AfterAll, BatchNormGrad, BatchNormInference, BatchNormTraining, Call, Cholesky, Clamp, Complex, Composite, Fft,
+  GetDimensionSize, GetTupleElement, If, Imag, Infeed, Map, OptimizationBarrier, Outfeed, Real, Recv, Rng,
+  RngBitGenerator, Send, Sort, TriangularSolve, Tuple, UniformDequantize, UniformQuantize,
+  DynamicBroadcastInDim, DynamicConv, DynamicGather, DynamicIota, DynamicPad, DynamicReshape, RealDynamicSlice,
+  SetDimensionSize,
+  AllGather, AllReduce, AllToAll, AsyncDone, AsyncStart, CollectiveBroadcast, CollectivePermute, CollectiveReduce,
+  PartitionId, ReduceScatter, ReplicaId,
+  Broadcast, CreateToken, CrossReplicaSum, Dot, Einsum, TorchIndexSelect, UnaryEinsum,
+
+  // CHLO. Broadcasting stands for every chlo.broadcast_* op; its attribute "op" names the one to apply.
+  Acos, Acosh, Asin, Asinh, Atan, Atanh, BesselI1e, Conj, Cosh, Digamma, ErfInv, Erfc, IsInf, IsNegInf, IsPosInf,
+  Lgamma, Sinh, Square, Mulhi, NextAfter, Polygamma, Zeta,
+  Broadcasting, ChloScan, ConstantLike, RaggedDot, TopK,
+
+  // Shardy, and the cast that joins its types to VHLO's.
+  ManualComputation, NamedComputation, PropagationBarrier, Reshard, ShardingConstraint, ShardingGroup, Cast,
 };
 // clang-format on
 
@@ -36,13 +52,37 @@ enum class OpKind : uint8_t {
   Other,
 };
 
+constexpr int kOpCount = static_cast<int>(Op::Cast) + 1;
+constexpr int kVariadic = -1;
+
+// Sets of element types, one bit for each DTypeKind.
+constexpr unsigned kBools = 1, kSignedIntegers = 2, kIntegers = 6, kFloats = 8, kComplexes = 16, kTokens = 32;
+constexpr unsigned kQuantized = 64, kTuples = 128;
+constexpr unsigned kTensors = kBools | kIntegers | kFloats | kComplexes | kQuantized;
+constexpr unsigned kAnything = kTensors | kTokens | kTuples;
+
+enum class AttributeKind : uint8_t { Flag, Integer, Real, Text, Ints, Literal, Any };
+
+struct AttributeInfo {
+  std::string_view name;
+  AttributeKind kind;
+  bool required = true;
+};
+
 struct OpInfo {
   Op op;
-  std::string_view name;  // Without the "stablehlo." prefix.
+  std::string_view name;  // Without the "stablehlo." prefix; other dialects keep theirs.
   OpKind kind;
+  int operands = kVariadic;
+  unsigned types = kTensors;  // What every operand may be.
+  std::vector<AttributeInfo> attributes;
+  int results = 1;
+  int regions = 0;
 };
 
 const OpInfo& info(Op op);
 std::optional<Op> find_op(std::string_view name);
+
+inline bool is_core(Op op) { return op <= Op::Unpack; }
 
 }  // namespace canter

@@ -35,8 +35,16 @@ struct Type {
   int64_t rank() const { return static_cast<int64_t>(shape.size()); }
   int64_t size() const { return product(shape); }
   int64_t bytes() const { return size() * byte_width(dtype); }
+  bool is_static() const;  // No size is kDynamic, here or in a tuple's members.
+  // The same elements in another shape.
+  Type with_shape(Ints sizes) const;
   bool operator==(const Type& other) const;
 };
+
+Type tuple_type(std::vector<Type> members);
+
+// "[2, 3]", for messages.
+std::string to_string(const Ints& values);
 
 std::string to_string(const Type& type);
 

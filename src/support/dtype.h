@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -42,6 +43,7 @@ struct DTypeInfo {
 };
 
 const DTypeInfo& info(DType dtype);
+std::optional<DType> find_dtype(std::string_view name);
 
 inline int bit_width(DType dtype) { return info(dtype).bits; }
 // The bytes of one unpacked element: types under 8 bits take a whole byte.
@@ -53,6 +55,12 @@ inline bool is_float(DType dtype) { return info(dtype).kind == DTypeKind::Float;
 inline bool is_complex(DType dtype) { return info(dtype).kind == DTypeKind::Complex; }
 // Device buffers hold these two to a byte, the even element in the low half.
 inline bool is_packed(DType dtype) { return dtype == DType::I4 || dtype == DType::U4; }
+
+// The type of a complex number's two parts; any other type is its own.
+inline DType part_type(DType dtype) {
+  if (!is_complex(dtype)) return dtype;
+  return dtype == DType::C64 ? DType::F32 : DType::F64;
+}
 
 DType signed_type(int bits);
 DType unsigned_type(int bits);
@@ -66,6 +74,13 @@ using Ints = std::vector<int64_t>;
 inline int64_t product(const Ints& sizes) {
   int64_t result = 1;
   for (int64_t size : sizes) result *= size;
+  return result;
+}
+
+// 0, 1, ... count - 1.
+inline Ints sequence(int64_t count) {
+  Ints result(count);
+  for (int64_t i = 0; i < count; ++i) result[i] = i;
   return result;
 }
 

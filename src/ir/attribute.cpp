@@ -1,0 +1,61 @@
+#include "ir/attribute.h"
+
+#include <algorithm>
+
+#include "support/error.h"
+
+namespace canter {
+namespace {
+
+template <typename T>
+const T& get(const Attributes& attributes, std::string_view name, const char* kind) {
+  const Attribute* attribute = attributes.find(name);
+  if (attribute == nullptr) fail(ErrorKind::Invalid, "the attribute {} is missing", name);
+  const T* value = attribute->as<T>();
+  if (value == nullptr) fail(ErrorKind::Invalid, "the attribute {} must be {}", name, kind);
+  return *value;
+}
+
+}  // namespace
+
+Attributes::Attributes() = default;
+Attributes::Attributes(std::initializer_list<Entry> entries) : entries_(entries) {}
+
+const Attribute* Attributes::find(std::string_view name) const {
+  for (const Entry& entry : entries_) {
+    if (entry.first == name) return &entry.second;
+  }
+  return nullptr;
+}
+
+void Attributes::set(std::string_view name, Attribute value) {
+  for (Entry& entry : entries_) {
+    if (entry.first == name) {
+      entry.second = std::move(value);
+      return;
+    }
+  }
+  entries_.emplace_back(name, std::move(value));
+}
+
+void Attributes::erase(std::string_view name) {
+  std::erase_if(entries_, [&](const Entry& entry) { return entry.first == name; });
+}
+
+bool Attributes::flag(std::string_view name) const {
+  return find(name) != nullptr && get<bool>(*this, name, "true or false");
+}
+int64_t Attributes::integer(std::string_view name) const { return get<int64_t>(*this, name, "an integer"); }
+double Attributes::real(std::string_view name) const { return get<double>(*this, name, "a real number"); }
+const Ints& Attributes::ints(std::string_view name) const { return get<Ints>(*this, name, "a list of integers"); }
+const std::string& Attributes::text(std::string_view name) const { return get<std::string>(*this, name, "a string"); }
+const Literal& Attributes::literal(std::string_view name) const { return get<Literal>(*this, name, "a tensor"); }
+
+bool Attributes::operator==(const Attributes& other) const {
+  return entries_.size() == other.entries_.size() && std::ranges::all_of(entries_, [&](const Entry& entry) {
+           const Attribute* value = other.find(entry.first);
+           return value != nullptr && *value == entry.second;
+         });
+}
+
+}  // namespace canter

@@ -1,0 +1,69 @@
+#include "ir/type.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace canter {
+namespace {
+
+std::string quantized_element(const Type& type) {
+  const Quantization& q = *type.quantization;
+  std::string parameters;
+  for (size_t i = 0; i < q.scales.size(); ++i) {
+    parameters += fmt::format("{}{:.17e}:{}", i > 0 ? ", " : "", q.scales[i], q.zero_points[i]);
+  }
+  return fmt::format("!quant.uniform<{}{}<{}:{}>:{}{}>", is_signed(type.dtype) ? 'i' : 'u', bit_width(type.dtype),
+                     q.storage_min, q.storage_max, info(q.expressed).name,
+                     q.axis < 0 ? ", " + parameters : fmt::format(":{}, {{{}}}", q.axis, parameters));
+}
+
+template <typename T>
+bool same_contents(const std::shared_ptr<T>& a, const std::shared_ptr<T>& b) {
+  return a == b || (a && b && *a == *b);
+}
+
+}  // namespace
+
+bool Type::is_static() const {
+  if (tuple) return std::ranges::all_of(*tuple, &Type::is_static);
+  return std::ranges::find(shape, kDynamic) == shape.end();
+}
+
+Type Type::with_shape(Ints sizes) const {
+  Type result(dtype, std::move(sizes));
+  result.quantization = quantization;
+  return result;
+}
+
+bool Type::operator==(const Type& other) const {
+  return dtype == other.dtype && shape == other.shape && same_contents(quantization, other.quantization) &&
+         same_contents(tuple, other.tuple);
+}
+
+Type tuple_type(std::vector<Type> members) {
+  Type type(DType::Token, {});
+  type.tuple = std::make_shared<const std::vector<Type>>(std::move(members));
+  return type;
+}
+
+std::string to_string(const Ints& values) {
+  std::string text = "[";
+  for (int64_t value : values) text += fmt::format("{}{}", text.size() > 1 ? ", " : "", value);
+  return text + "]";
+}
+
+std::string to_string(const Type& type) {
+  if (type.tuple) {
+    std::string members;
+    for (const Type& member : *type.tuple) members += (members.empty() ? "" : ", ") + to_string(member);
+    return "tuple<" + members + ">";
+  }
+  const std::string element = type.quantization ? quantized_element(type) : std::string(info(type.dtype).name);
+  if (type.dtype == DType::Token) return element;
+  std::string text = "tensor<";
+  for (int64_t size : type.shape) text += size == kDynamic ? "?x" : fmt::format("{}x", size);
+  return text + element + ">";
+}
+
+}  // namespace canter
