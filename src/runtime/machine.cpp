@@ -1,0 +1,78 @@
+#include "runtime/machine.h"
+
+#include <sched.h>
+#include <sys/sysinfo.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+
+#include "support/error.h"
+
+namespace canter {
+namespace {
+
+constexpr int kMostThreads = 1024;
+
+std::optional<int> quota_in(const std::string& folder) {
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (std::ifstream unified(folder + "/cpu.max"); unified) {
+    unified >> quota >> period;  // "max" reads as 0.
+  } else {
+    std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
+    std::ifstream(folder + "/cpu.cfs_period_us") >> period;
+  }
+  if (quota <= 0 || period <= 0) return std::nullopt;
+  return static_cast<int>(std::min<int64_t>((quota + period - 1) / period, kMostThreads));
+}
+
+// Each line of /proc/self/cgroup is "id:controllers:path", with no controllers in the unified hierarchy.
+std::optional<int> own_quota() {
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    const size_t first = line.find(':');
+    const size_t second = line.find(':', first + 1);
+    if (second == std::string::npos) continue;
+    const std::string controllers = line.substr(first + 1, second - first - 1);
+    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
+    if (auto quota = cpu_quota("/sys/fs/cgroup/" + controllers, line.substr(second + 1))) return quota;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<int> cpu_quota(const std::string& root, std::string group) {
+  std::optional<int> least;
+  while (true) {
+    if (auto quota = quota_in(root + group)) least = std::min(*quota, least.value_or(*quota));
+    const size_t slash = group.rfind('/');
+    if (slash == std::string::npos) return least;
+    group.resize(slash);
+  }
+}
+
+int usable_threads() {
+  if (const char* text = std::getenv("CANTER_THREADS"); text != nullptr && *text != 0) {
+    char* end = nullptr;
+    const int64_t count = std::strtoll(text, &end, 10);
+    if (*end != 0 || count < 1 || count > kMostThreads) {
+      fail(ErrorKind::Invalid, "CANTER_THREADS is '{}'; it must be a whole number from 1 to {}", text, kMostThreads);
+    }
+    return static_cast<int>(count);
+  }
+  cpu_set_t mask;
+  const int cpus = sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask) : get_nprocs();
+  return std::clamp(cpus, 1, own_quota().value_or(kMostThreads));
+}
+
+uint64_t physical_memory() {
+  static const uint64_t bytes = [] {
+    struct sysinfo system {};
+    return sysinfo(&system) == 0 ? (uint64_t{system.totalram} + system.totalswap) * system.mem_unit : UINT64_MAX / 2;
+  }();
+  return bytes;
+}
+
+}  // namespace canter

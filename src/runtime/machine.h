@@ -1,0 +1,20 @@
+// What the operating system lets this process use.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace canter {
+
+// CANTER_THREADS if it is set, and otherwise the CPUs in the affinity mask, capped by the control group's quota.
+int usable_threads();
+
+// The whole CPUs that the control group `group` (such as "/a/b") and those above it allow, rounded up. `root` is where
+// the hierarchy is mounted. Nothing if there is no quota.
+std::optional<int> cpu_quota(const std::string& root, std::string group);
+
+// The machine's memory and swap, in bytes.
+uint64_t physical_memory();
+
+}  // namespace canter

@@ -1,0 +1,200 @@
+#include "runtime/thread_pool.h"
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cfenv>
+#include <chrono>
+#include <climits>
+#include <csignal>
+#include <exception>
+#include <system_error>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "runtime/machine.h"
+
+namespace canter {
+namespace {
+
+constexpr int kSpinsBeforeYielding = 1024;
+constexpr auto kTimeBeforeSleeping = std::chrono::microseconds(1000);
+constexpr int64_t kChunksPerShare = 16;
+
+void relax() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#else
+  asm volatile("yield");
+#endif
+}
+
+// Waits for `done` without sleeping, and gives up after a short time.
+template <typename Condition>
+bool spin_until(const Condition& done) {
+  for (int spin = 0; spin < kSpinsBeforeYielding; ++spin) {
+    if (done()) return true;
+    relax();
+  }
+  const auto deadline = std::chrono::steady_clock::now() + kTimeBeforeSleeping;
+  while (!done()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    sched_yield();
+  }
+  return true;
+}
+
+// A word that threads can wait on. Changing it costs a system call only when one of them is asleep.
+struct Signal {
+  std::atomic<uint32_t> value = 0;
+  std::atomic<uint32_t> sleepers = 0;
+
+  template <typename Condition>
+  uint32_t await(const Condition& wanted) {
+    uint32_t seen = 0;
+    if (spin_until([&] { return wanted(seen = value.load(std::memory_order_acquire)); })) return seen;
+    ++sleepers;
+    while (!wanted(seen = value.load())) syscall(SYS_futex, &value, FUTEX_WAIT_PRIVATE, seen, nullptr, nullptr, 0);
+    --sleepers;
+    return seen;
+  }
+
+  void wake() {
+    if (sleepers.load() != 0) syscall(SYS_futex, &value, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0);
+  }
+};
+
+class Pool {
+ public:
+  explicit Pool(int threads) : shares_(threads) {}
+
+  // Starts the workers. They never stop, and take no signals. If the system refuses some, the rest take their shares.
+  void start() {
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    try {
+      for (int index = 1; index < shares_.size(); ++index) std::thread([this, index] { serve(index); }).detach();
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
+    }
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  }
+
+  // Returns false, having done nothing, if the workers are taken.
+  bool try_run(int64_t tasks, int64_t grain, RangeFunction function, const void* context) {
+    if (taken_.exchange(true, std::memory_order_acquire)) return false;
+    const int64_t wanted = grain == 0 ? tasks : (tasks + grain - 1) / grain;
+    const int64_t count = std::min<int64_t>(wanted, static_cast<int64_t>(shares_.size()));
+    for (int64_t i = 0; i < count; ++i) {
+      shares_[i].next.store(tasks * i / count, std::memory_order_relaxed);
+      shares_[i].end = tasks * (i + 1) / count;
+    }
+    function_ = function;
+    context_ = context;
+    share_count_ = static_cast<int>(count);
+    least_chunk_ = grain == 0 ? tasks : std::max(grain, tasks / count / kChunksPerShare);
+    inside_.value.store(kOpen, std::memory_order_release);
+    ++loops_.value;
+    loops_.wake();
+
+    work(0);
+    // Workers that have not arrived yet find the loop closed, so nobody waits for one to wake up.
+    if (inside_.value.fetch_sub(kOpen) != kOpen) inside_.await([](uint32_t workers) { return workers == 0; });
+    std::exception_ptr failure;
+    if (failed_.load(std::memory_order_relaxed)) {
+      failure = std::exchange(failure_, nullptr);
+      failed_ = false;
+    }
+    taken_.store(false, std::memory_order_release);
+    if (failure) std::rethrow_exception(failure);
+    return true;
+  }
+
+ private:
+  static constexpr uint32_t kOpen = 1U << 31;
+
+  struct alignas(64) Share {
+    std::atomic<int64_t> next = 0;
+    int64_t end = 0;
+  };
+
+  void serve(int index) {
+    pthread_setname_np(pthread_self(), "canter-worker");
+    std::fesetenv(FE_DFL_ENV);
+    for (uint32_t last = 0;;) {
+      last = loops_.await([last](uint32_t loop) { return loop != last; });
+      uint32_t state = kOpen;
+      while ((state & kOpen) != 0 && !inside_.value.compare_exchange_weak(state, state + 1)) {
+      }
+      if ((state & kOpen) == 0) continue;
+      if (index < share_count_) work(index);
+      if (--inside_.value == 0) inside_.wake();
+    }
+  }
+
+  void work(int own) noexcept {
+    try {
+      for (int i = 0; i < share_count_; ++i) drain(shares_[(own + i) % share_count_]);
+    } catch (...) {
+      if (!failed_.exchange(true)) failure_ = std::current_exception();
+    }
+  }
+
+  // Claims ever smaller chunks, so that calls are few and the threads still finish together.
+  void drain(Share& share) {
+    int64_t begin = share.next.load(std::memory_order_relaxed);
+    while (begin < share.end && !failed_.load(std::memory_order_relaxed)) {
+      const int64_t left = share.end - begin;
+      const int64_t size = left < 2 * least_chunk_ ? left : std::max(least_chunk_, left / 3);
+      if (!share.next.compare_exchange_weak(begin, begin + size, std::memory_order_relaxed)) continue;
+      function_(context_, begin, begin + size);
+      begin = share.next.load(std::memory_order_relaxed);
+    }
+  }
+
+  alignas(64) Signal loops_;  // Counts the loops started. The current loop's description shares its cache line.
+  RangeFunction function_ = nullptr;
+  const void* context_ = nullptr;
+  int64_t least_chunk_ = 1;
+  int share_count_ = 0;
+  std::atomic<bool> failed_ = false;
+  std::vector<Share> shares_;
+
+  alignas(64) Signal inside_;  // kOpen while workers may join, plus the number that have.
+  alignas(64) std::atomic<bool> taken_ = false;
+  std::exception_ptr failure_;
+};
+
+std::atomic<Pool*> the_pool = nullptr;
+
+// A forked child has none of the workers, so it abandons the pool and makes its own.
+const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { the_pool = nullptr; });
+
+Pool& pool() {
+  Pool* existing = the_pool.load(std::memory_order_acquire);
+  if (existing != nullptr) return *existing;
+  auto fresh = std::make_unique<Pool>(thread_count());
+  if (!the_pool.compare_exchange_strong(existing, fresh.get())) return *existing;
+  fresh->start();
+  return *fresh.release();
+}
+
+}  // namespace
+
+int thread_count() {
+  static const int count = usable_threads();
+  return count;
+}
+
+void run_in_parallel(int64_t tasks, int64_t grain, RangeFunction function, const void* context) {
+  if (thread_count() == 1 || !pool().try_run(tasks, grain, function, context)) function(context, 0, tasks);
+}
+
+}  // namespace canter
