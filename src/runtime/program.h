@@ -90,6 +90,7 @@ struct Program {
   std::vector<Step> steps;
   uint64_t arena_bytes = 0;
   uint64_t scratch_bytes = 0;  // For each thread.
+  std::string annex;           // Whatever the host wants kept with the program.
 };
 
 }  // namespace canter

@@ -26,7 +26,7 @@ void fields(auto& io, Is<Step> auto& x) {
 }
 void fields(auto& io, Is<Program> auto& x) {
   io(x.name, x.target, x.parameters, x.results, x.result_aliases, x.donated, x.code, x.constants, x.imports, x.steps,
-     x.arena_bytes, x.scratch_bytes);
+     x.arena_bytes, x.scratch_bytes, x.annex);
 }
 
 template <typename T>
