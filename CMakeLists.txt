@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 3.22)
 project(canter VERSION 0.1.0 LANGUAGES C CXX)
 
+option(CANTER_TESTS "Build the C++ tests" ON)
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -10,19 +12,22 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -ffp-contract=off
                     -ffunction-sections -fdata-sections)
+add_link_options(LINKER:--gc-sections)
 
-find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
+include(cmake/fmt.cmake)
 include(cmake/llvm.cmake)
 include(cmake/stage.cmake)
 
 canter_stage(support)
-target_link_libraries(canter_support PUBLIC fmt::fmt Threads::Threads)
+target_link_libraries(canter_support PUBLIC canter_fmt Threads::Threads)
 canter_stage(ir support)
 canter_stage(runtime support)
+target_link_libraries(canter_runtime PRIVATE ${CMAKE_DL_LIBS} rt)
 canter_stage(eval ir)
 canter_stage(reader ir)
 canter_stage(routines runtime)
+target_compile_options(canter_routines PRIVATE -Wno-psabi)
 canter_stage(passes ir eval)
 canter_stage(optimize passes)
 canter_stage(kernel support)
@@ -30,3 +35,19 @@ canter_stage(plan ir kernel)
 canter_stage(cpu kernel runtime)
 target_link_libraries(canter_cpu PRIVATE canter_llvm)
 canter_stage(compiler optimize plan cpu)
+canter_stage(pjrt reader compiler routines)
+canter_stage(cli reader compiler routines)
+
+# The plugin and the command are one library, so that LLVM ships once. It exports only what exports.map lists.
+add_library(canter SHARED $<TARGET_OBJECTS:canter_pjrt> $<TARGET_OBJECTS:canter_cli>)
+set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+set_target_properties(canter PROPERTIES LINK_DEPENDS ${exports})
+target_link_libraries(canter PRIVATE canter_pjrt canter_cli)
+target_link_options(canter PRIVATE -static-libstdc++ -static-libgcc LINKER:--version-script=${exports}
+                    LINKER:--as-needed)
+install(TARGETS canter LIBRARY DESTINATION canter)
+
+if(CANTER_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

@@ -184,15 +184,20 @@ std::vector<Tensor> evaluate_scatter(const Node& node, const Operands& operands,
                                {"update_window_dims", "inserted_window_dims", "input_batching_dims",
                                 "scatter_indices_batching_dims", "scatter_dims_to_operand_dims"},
                                results[0], *operands[count], shape.size());
-  const auto keep = [](int64_t /*dimension*/, int64_t start) { return std::min(start, INT64_MAX / 2); };
+  const auto keep = [](int64_t /*dimension*/, int64_t start) { return std::clamp(start, INT64_MIN / 2, INT64_MAX / 2); };
+  Ints last = pick(shape, windows.window());
+  for (int64_t& size : last) --size;
   Ints index(shape.size());
   std::vector<Bits> arguments(2 * count);
   for_each_index(pick(shape, windows.batch()), [&](const Ints& batch) {
     place(index, windows.batch(), batch);
+    for (const Ints& corner : {Ints(last.size(), 0), last}) {
+      place(index, windows.window(), corner);
+      if (!results[0].contains(windows.locate(index, keep))) return;
+    }
     for_each_index(pick(shape, windows.window()), [&](const Ints& window) {
       place(index, windows.window(), window);
       const Ints to = windows.locate(index, keep);
-      if (!results[0].contains(to)) return;
       for (size_t i = 0; i < count; ++i) {
         const Tensor& updates = *operands[count + 1 + i];
         arguments[i] = results[i][to];

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "pjrt/table.h"
+#include "routines/host.h"
 #include "support/error.h"
 
 namespace canter::pjrt {
@@ -17,7 +18,7 @@ constexpr int kCancelled = 1, kInvalidArgument = 3, kResourceExhausted = 8, kUni
 // The newest StableHLO that we ask hosts to send.
 constexpr int64_t kStablehloVersion[] = {1, 17, 0};
 
-Failure out_of_memory{kResourceExhausted, "out of memory"};  // NOLINT(bugprone-throwing-static-initialization)
+Failure out_of_memory{kResourceExhausted, "out of memory"};
 
 int status_code(ErrorKind kind) {
   switch (kind) {
@@ -117,4 +118,9 @@ Event* ready_event() {
 extern "C" __attribute__((visibility("default"))) const void* GetPjrtApi() {
   static const canter::pjrt::Api api = canter::pjrt::make_api();
   return &api;
+}
+
+extern "C" __attribute__((visibility("default"))) void canter_set_host(
+    decltype(canter::Host::find_handler) find_handler, decltype(canter::Host::call_back) call_back) {
+  canter::host() = {find_handler, call_back};
 }

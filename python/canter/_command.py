@@ -1,0 +1,16 @@
+"""The `canter` command."""
+
+import ctypes
+import os
+import signal
+import sys
+
+from canter._library import library
+
+
+def main() -> int:
+    # Python's own handling of these signals would not run until the command had finished.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    arguments = [os.fsencode(argument) for argument in sys.argv]
+    return int(library().canter_main(len(arguments), (ctypes.c_char_p * (len(arguments) + 1))(*arguments)))

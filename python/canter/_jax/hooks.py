@@ -1,0 +1,141 @@
+"""What JAX lacks on a platform that it does not know. Every use of JAX's private names is in this file."""
+
+import functools
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax._src import callback, checkify, compilation_cache, core, debugging, xla_bridge
+from jax._src.interpreters import mlir
+from jax._src.lax import linalg
+from jax._src.lib import lapack, xla_client
+from jax._src.lib.mlir import ir
+from jax._src.lib.mlir.dialects import hlo
+from jax.interpreters import mlir as public_mlir
+
+from canter._jax import host
+from canter._library import library_path
+
+# Up to these orders, a factorisation is compiled inline, where it fuses with its neighbours and into native loops.
+_LARGEST_INLINE = {linalg.cholesky_p: 8, linalg.triangular_solve_p: 8, linalg.lu_p: 8}
+_ALWAYS_LAPACK = (
+    linalg.eig_p,
+    linalg.eigh_p,
+    linalg.geqp3_p,
+    linalg.geqrf_p,
+    linalg.hessenberg_p,
+    linalg.householder_product_p,
+    linalg.ormqr_p,
+    linalg.schur_p,
+    linalg.svd_p,
+    linalg.tridiagonal_p,
+    linalg.tridiagonal_solve_p,
+)
+
+
+def install(platform: str) -> None:
+    # Below the CPU's priority of 0, so that the default platform stays what it was.
+    xla_bridge._nonexperimental_plugins.add(platform)
+    xla_bridge.register_plugin(platform, library_path=str(library_path()), priority=-100, options={})
+    mlir._platforms_with_donation.append(platform)
+    host.connect(_find_lapack)
+    xla_client.register_custom_call_handler(platform, host.register_handler)
+    _allow_persistent_cache(platform)
+    _allow_callbacks(platform)
+    for primitive in (*_ALWAYS_LAPACK, debugging.debug_callback_p, debugging.debug_print_p, checkify.check_p):
+        mlir.register_lowering(primitive, _cpu_rule(primitive), platform=platform)
+    for primitive, order in _LARGEST_INLINE.items():
+        mlir.register_lowering(primitive, functools.partial(_lapack_if_large, primitive, order), platform=platform)
+
+
+def _cpu_rule(primitive: core.Primitive) -> Any:
+    return mlir._platform_specific_lowerings["cpu"][primitive].rule
+
+
+def _lapack_if_large(primitive: core.Primitive, order: int, ctx: Any, *operands: Any, **parameters: Any) -> Any:
+    small = all(isinstance(size, int) and size <= order for size in ctx.avals_in[0].shape[-2:])
+    rule: Any = mlir._lowerings[primitive].rule if small else _cpu_rule(primitive)
+    return rule(ctx, *operands, **parameters)
+
+
+def _find_lapack(name: str) -> object | None:
+    for target, capsule, _ in lapack.registrations()["cpu"]:
+        if target == name:
+            lapack._lapack.initialize()
+            return capsule
+    return None
+
+
+def _allow_persistent_cache(platform: str) -> None:
+    original = compilation_cache.is_cache_used
+
+    def is_cache_used(backend: Any) -> bool:
+        listed: Any = types.SimpleNamespace(platform="cpu")
+        return original(listed if backend.platform == platform else backend)
+
+    compilation_cache.is_cache_used = is_cache_used
+
+
+class _BridgeWithOptionalCpu:
+    """xla_bridge, as the callback modules see it. They put arguments on the CPU platform, which may be turned off."""
+
+    def __init__(self, platform: str) -> None:
+        self._platform = platform
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(xla_bridge, name)
+
+    def local_devices(self, *, backend: str) -> Sequence[Any]:
+        present = xla_bridge.backends()
+        return jax.local_devices(
+            backend=self._platform if backend not in present and self._platform in present else backend
+        )
+
+
+def _allow_callbacks(platform: str) -> None:
+    original: Any = callback.emit_python_callback
+
+    def emit_python_callback(ctx: Any, *arguments: Any, **options: Any) -> Any:
+        ours = tuple(ctx.module_context.platforms) == (platform,)
+        return (_emit_callback if ours else original)(ctx, *arguments, **options)
+
+    bridge = _BridgeWithOptionalCpu(platform)
+    vars(callback).update(emit_python_callback=emit_python_callback, xb=bridge)
+    vars(public_mlir).update(emit_python_callback=emit_python_callback)
+    vars(debugging).update(xla_bridge=bridge)
+
+
+def _emit_callback(
+    ctx: Any,
+    function: Callable[..., Any],
+    token: Any,
+    operands: Sequence[Any],
+    operand_avals: Sequence[Any],
+    result_avals: Sequence[Any],
+    *,
+    has_side_effect: bool,
+    **_: Any,
+) -> tuple[Sequence[Any], Any, Any]:
+    """Calls with side effects run in the program's order, so the token need not pass through."""
+
+    def tensor(aval: Any, dtype: Any) -> Any:
+        return ir.RankedTensorType.get(aval.shape, mlir.dtype_to_ir_type(dtype))
+
+    def convert(value: Any, wanted: Any) -> Any:
+        return value if value.type == wanted else hlo.convert(wanted, value)
+
+    entry = host.Callback(function, operand_avals, result_avals)
+    ctx.module_context.add_keepalive(entry)
+    call = mlir.custom_call(
+        "canter.callback",
+        result_types=[tensor(aval, host.buffer_dtype(aval.dtype)) for aval in result_avals],
+        operands=[
+            convert(value, tensor(aval, host.buffer_dtype(aval.dtype)))
+            for value, aval in zip(operands, operand_avals, strict=True)
+        ],
+        backend_config=str(entry.id),
+        has_side_effect=has_side_effect,
+    )
+    results = [convert(value, tensor(aval, aval.dtype)) for value, aval in zip(call.results, result_avals, strict=True)]
+    return results, token, entry

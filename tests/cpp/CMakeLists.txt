@@ -1,0 +1,16 @@
+# Each NAME_test.cpp is a GoogleTest program. What they share is in testing/.
+find_package(GTest REQUIRED)
+
+file(GLOB_RECURSE shared_sources CONFIGURE_DEPENDS testing/*.cpp)
+add_library(canter_testing STATIC ${shared_sources})
+target_include_directories(canter_testing PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(canter_testing PUBLIC canter_pjrt canter_cli GTest::gtest)
+
+file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
+foreach(source ${tests})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE canter_testing GTest::gtest_main)
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT CANTER_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache)
+endforeach()
