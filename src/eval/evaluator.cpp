@@ -51,7 +51,8 @@ Tensor elementwise(const Node& node, const Operands& operands) {
   Tensor result(node.type());
   std::array<Bits, 3> arguments{};
   for (size_t at = 0; at < result.elements.size(); ++at) {
-    for (size_t i = 0; i < operands.size(); ++i) arguments[i] = operands[i]->elements[operands[i]->shape.empty() ? 0 : at];
+    for (size_t i = 0; i < operands.size(); ++i)
+      arguments[i] = operands[i]->elements[operands[i]->shape.empty() ? 0 : at];
     result.elements[at] = apply_elementwise(node, arguments);
   }
   return result;

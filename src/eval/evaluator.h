@@ -15,7 +15,7 @@ using CustomCallHandler = std::function<std::vector<Literal>(const Node& node, c
 // Where the specification leaves a choice:
 //  - x / 0 has all bits set, x % 0 is x, and the lowest integer divided by -1 is itself.
 //  - Floats convert to integers by saturating, and NaN gives 0. Shifts past the width give 0 or the sign.
-//  - Sums and products of floats are rounded once, at the end. 
+//  - Sums and products of floats are rounded once, at the end.
 //  - Scatters update in row-major order, and drop the whole of a window that is partly out of range.
 std::vector<Literal> evaluate(const Node& node, const std::vector<Literal>& operands);
 

@@ -30,7 +30,8 @@ Ints clamped_start(const Operands& operands, size_t first, const Ints& sizes) {
   Ints start;
   for (size_t i = 0; i < sizes.size(); ++i) {
     const Tensor& index = *operands[first + i];
-    start.push_back(std::clamp<int64_t>(to_integer(index.dtype, index.elements[0]), 0, operands[0]->shape[i] - sizes[i]));
+    start.push_back(
+        std::clamp<int64_t>(to_integer(index.dtype, index.elements[0]), 0, operands[0]->shape[i] - sizes[i]));
   }
   return start;
 }
@@ -45,9 +46,8 @@ class IndexedWindows {
   IndexedWindows(const Node& node, const Names& names, const Tensor& operand, const Tensor& indices, size_t rank)
       : indices_(indices),
         operand_rank_(operand.shape.size()),
-        vector_dimension_(node.attributes.find("index_vector_dim") != nullptr
-                              ? node.attributes.integer("index_vector_dim")
-                              : 0),
+        vector_dimension_(
+            node.attributes.find("index_vector_dim") != nullptr ? node.attributes.integer("index_vector_dim") : 0),
         window_(ints_or(node, names.window)),
         batch_(other_dimensions(rank, window_)),
         operand_batching_(ints_or(node, names.operand_batching)),
@@ -82,10 +82,10 @@ class IndexedWindows {
 };
 
 Tensor gather(const Node& node, const Tensor& x, const Tensor& indices) {
-  const IndexedWindows windows(
-      node,
-      {"offset_dims", "collapsed_slice_dims", "operand_batching_dims", "start_indices_batching_dims", "start_index_map"},
-      x, indices, node.type().shape.size());
+  const IndexedWindows windows(node,
+                               {"offset_dims", "collapsed_slice_dims", "operand_batching_dims",
+                                "start_indices_batching_dims", "start_index_map"},
+                               x, indices, node.type().shape.size());
   const Ints& sizes = node.attributes.ints("slice_sizes");
   const auto clamp = [&](int64_t i, int64_t start) { return std::clamp<int64_t>(start, 0, x.shape[i] - sizes[i]); };
   return generate(node.type(), [&](const Ints& index) {
@@ -184,7 +184,9 @@ std::vector<Tensor> evaluate_scatter(const Node& node, const Operands& operands,
                                {"update_window_dims", "inserted_window_dims", "input_batching_dims",
                                 "scatter_indices_batching_dims", "scatter_dims_to_operand_dims"},
                                results[0], *operands[count], shape.size());
-  const auto keep = [](int64_t /*dimension*/, int64_t start) { return std::clamp(start, INT64_MIN / 2, INT64_MAX / 2); };
+  const auto keep = [](int64_t /*dimension*/, int64_t start) {
+    return std::clamp(start, INT64_MIN / 2, INT64_MAX / 2);
+  };
   Ints last = pick(shape, windows.window());
   for (int64_t& size : last) --size;
   Ints index(shape.size());

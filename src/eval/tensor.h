@@ -18,7 +18,8 @@ struct Tensor {
   std::vector<Bits> elements;  // Row-major.
 
   Tensor() = default;
-  explicit Tensor(const Type& type, Bits fill = 0) : dtype(type.dtype), shape(type.shape), elements(type.size(), fill) {}
+  explicit Tensor(const Type& type, Bits fill = 0)
+      : dtype(type.dtype), shape(type.shape), elements(type.size(), fill) {}
 
   size_t offset(const Ints& index) const {
     size_t result = 0;

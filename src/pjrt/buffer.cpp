@@ -15,9 +15,9 @@ namespace {
 using enum DType;
 
 // In the ABI's order, from 1.
-constexpr std::array kAbiTypes = {Bool, I8,  I16, I32,  I64,    U8,       U16,           U32,        U64,        F16,
-                                  F32,  F64, BF16, C64, C128,   F8E5M2,   F8E4M3FN,      F8E4M3B11FNUZ, F8E5M2FNUZ,
-                                  F8E4M3FNUZ, I4, U4, Token, I2, U2, F8E4M3, F8E3M4, F8E8M0FNU, F4E2M1FN};
+constexpr std::array kAbiTypes = {Bool, I8,  I16,   I32, I64,  U8,     U16,      U32,           U64,        F16,
+                                  F32,  F64, BF16,  C64, C128, F8E5M2, F8E4M3FN, F8E4M3B11FNUZ, F8E5M2FNUZ, F8E4M3FNUZ,
+                                  I4,   U4,  Token, I2,  U2,   F8E4M3, F8E3M4,   F8E8M0FNU,     F4E2M1FN};
 
 Buffer* new_buffer(Client& client, int type, List<int64_t> shape, Memory* memory) {
   auto spec = std::make_shared<TensorSpec>(TensorSpec{dtype_from_abi(type), {shape.begin(), shape.end()}});

@@ -52,7 +52,8 @@ void add_memory_functions(Table& table) {
   for (const Slot slot : {Slot::MemoryKind, Slot::MemoryDebugString, Slot::MemoryToString}) {
     table.answer<Memory>(slot, [](Memory& memory) { return list_of(kMemoryKinds[memory.id]); });
   }
-  table.answer<Memory>(Slot::MemoryAddressableByDevices, [](Memory& memory) { return List<Device*>{&memory.device, 1}; });
+  table.answer<Memory>(Slot::MemoryAddressableByDevices,
+                       [](Memory& memory) { return List<Device*>{&memory.device, 1}; });
 }
 
 }  // namespace
@@ -76,7 +77,8 @@ void add_client_functions(Table& table) {
   }
   for (const Slot slot : {Slot::ClientLookupDevice, Slot::ClientLookupAddressableDevice}) {
     table.on(slot, [](Request<Client, int, Device*>& request) {
-      if (request.argument != 0) fail(ErrorKind::Invalid, "Canter has one device, 0, and no device {}", request.argument);
+      if (request.argument != 0)
+        fail(ErrorKind::Invalid, "Canter has one device, 0, and no device {}", request.argument);
       request.answer = &request.object->device;
     });
   }

@@ -55,7 +55,8 @@ void write_port(protozero::pbf_writer& annex, AnnexField field, const Type& type
   if (!type.is_static()) {
     fail(ErrorKind::Unsupported, "main has the dynamic type {}; refine its shapes before compiling", to_string(type));
   }
-  const TensorSpec spec = type.dtype == DType::Token ? TensorSpec{DType::Bool, {0}} : TensorSpec{type.dtype, type.shape};
+  const TensorSpec spec =
+      type.dtype == DType::Token ? TensorSpec{DType::Bool, {0}} : TensorSpec{type.dtype, type.shape};
   protozero::pbf_writer port(annex, field);
   port.add_int32(kDType, static_cast<int>(spec.dtype));
   for (const int64_t size : spec.shape) port.add_int64(kSize, size);
@@ -123,8 +124,9 @@ Signature read_annex(const std::string& bytes) {
 }  // namespace
 
 Compilation::Compilation(Program program)
-    : executable_(std::move(program), prepare_routine), signature_(read_annex(executable_.program().annex)),
- fingerprint_(fmt::format("{:016x}", std::hash<std::string>()(executable_.program().annex))) {
+    : executable_(std::move(program), prepare_routine),
+      signature_(read_annex(executable_.program().annex)),
+      fingerprint_(fmt::format("{:016x}", std::hash<std::string>()(executable_.program().annex))) {
   const auto agree = [](const std::vector<Port>& ports, const std::vector<TensorSpec>& specs) {
     return std::ranges::equal(ports, specs, [](const Port& port, const TensorSpec& spec) {
       return buffer_bytes(*port.spec) == buffer_bytes(spec);

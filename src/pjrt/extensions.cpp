@@ -27,7 +27,9 @@ OwnedList<char> layout_text(const Layout* layout) {
   return hand_over(text + "}");
 }
 
-CountedList<const Layout*> counted(const std::vector<const Layout*>& layouts) { return {layouts.size(), layouts.data()}; }
+CountedList<const Layout*> counted(const std::vector<const Layout*>& layouts) {
+  return {layouts.size(), layouts.data()};
+}
 
 }  // namespace
 
@@ -47,7 +49,8 @@ const Extension* extensions() {
     void *parameters, *results;
   } shardings = {{sizeof shardings, kShardingsType, nullptr}, no_shardings, no_shardings};
 
-  static void* const default_layout = entry_point([](DefaultLayoutArgs& args) { args.layout = row_major(args.shape.size); });
+  static void* const default_layout =
+      entry_point([](DefaultLayoutArgs& args) { args.layout = row_major(args.shape.size); });
   static const struct {
     Extension base;
     void *destroy, *serialize, *client_default, *buffer, *topology_default, *results, *parameters;
@@ -56,7 +59,8 @@ const Extension* extensions() {
       entry_point([](Header& /*args*/) {}),
       entry_point([](Query<const Layout, OwnedList<char>>& query) { query.answer = layout_text(query.object); }),
       default_layout,
-      entry_point([](Query<Buffer, const Layout*>& query) { query.answer = row_major(query.object->spec().shape.size()); }),
+      entry_point(
+          [](Query<Buffer, const Layout*>& query) { query.answer = row_major(query.object->spec().shape.size()); }),
       default_layout,
       entry_point([](LayoutsQuery& query) { query.answer = counted(query.object->results.layouts); }),
       entry_point([](LayoutsQuery& query) { query.answer = counted(query.object->parameters.layouts); }),

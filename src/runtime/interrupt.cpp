@@ -64,7 +64,7 @@ void on_sigint(int number, siginfo_t* details, void* context) {
 
 // Hosts replace their handler at any time (notebooks do for every cell), so each watched run checks.
 void wrap_host_handler() {
-  struct sigaction action {};
+  struct sigaction action{};
   sigaction(SIGINT, nullptr, &action);
   if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) return;
   if (!has_timer) {

@@ -69,7 +69,7 @@ int usable_threads() {
 
 uint64_t physical_memory() {
   static const uint64_t bytes = [] {
-    struct sysinfo system {};
+    struct sysinfo system{};
     return sysinfo(&system) == 0 ? (uint64_t{system.totalram} + system.totalswap) * system.mem_unit : UINT64_MAX / 2;
   }();
   return bytes;

@@ -15,7 +15,7 @@ namespace {
 
 constexpr size_t kMostEvents = 500'000;
 
-std::string quoted(const std::string& text) {
+std::string json_string(const std::string& text) {
   return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
@@ -40,12 +40,12 @@ class Trace : public StepObserver {
     std::string text = R"({"displayTimeUnit":"ns","traceEvents":[)";
     for (const Event& event : events_) {
       const auto time = static_cast<double>(std::max<int64_t>(event.end - event.start, 1));
-      text += fmt::format(
-          R"({}{{"ph":"X","name":{},"pid":{},"tid":{},"ts":{:.3f},"dur":{:.3f},)"
-          R"("args":{{"source":{},"GFLOP/s":{:.2f},"GB/s":{:.2f}}}}})",
-          &event == events_.data() ? "\n" : ",\n", quoted(texts_[event.label].first), process_, event.thread,
-          static_cast<double>(event.start - events_[0].start) / 1e3, time / 1e3, quoted(texts_[event.label].second),
-          static_cast<double>(event.flops) / time, static_cast<double>(event.bytes) / time);
+      text += fmt::format(R"({}{{"ph":"X","name":{},"pid":{},"tid":{},"ts":{:.3f},"dur":{:.3f},)"
+                          R"("args":{{"source":{},"GFLOP/s":{:.2f},"GB/s":{:.2f}}}}})",
+                          &event == events_.data() ? "\n" : ",\n", json_string(texts_[event.label].first), process_,
+                          event.thread, static_cast<double>(event.start - events_[0].start) / 1e3, time / 1e3,
+                          json_string(texts_[event.label].second), static_cast<double>(event.flops) / time,
+                          static_cast<double>(event.bytes) / time);
     }
     write_file(path_, text + "\n]}\n");
     if (count_ > kMostEvents) {

@@ -24,7 +24,7 @@ struct MachineCode {
 };
 
 enum class Space : uint8_t {
-  Argument,   // Read only.
+  Argument,  // Read only.
   Result,
   Arena,      // Temporaries; `index` is unused.
   Constant,   // Program::constants[index].
@@ -59,8 +59,8 @@ struct Step {
   std::vector<std::vector<Step>> bodies;
 
   uint32_t code = 0;
-  int64_t tasks = 1;     // Independent of one another: any split over threads gives the same bits.
-  int64_t grain = 1;     // The fewest tasks worth handing to a thread; 0 asks for one even share per thread.
+  int64_t tasks = 1;  // Independent of one another: any split over threads gives the same bits.
+  int64_t grain = 1;  // The fewest tasks worth handing to a thread; 0 asks for one even share per thread.
 
   std::string config;
   uint32_t inputs = 0;

@@ -24,7 +24,7 @@ bool write_in_place(const std::string& path, std::string_view contents) {
 
 void write_file(const std::string& path, std::string_view contents) {
   static std::atomic<int> files = 0;
-  struct stat status {};
+  struct stat status{};
   const bool special = lstat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
   const std::string first = special ? path : fmt::format("{}.{}-{}.tmp", path, getpid(), files++);
   if (write_in_place(first, contents) && (special || std::rename(first.c_str(), path.c_str()) == 0)) return;

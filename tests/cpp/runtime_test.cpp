@@ -2,10 +2,10 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <filesystem>
-#include <numeric>
 #include <thread>
 
 #include "runtime/executable.h"
