@@ -1,6 +1,7 @@
 // Compile-time properties of ops.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -51,6 +52,10 @@ struct Attribute : std::variant<std::monostate, bool, int64_t, double, std::stri
   const T* as() const {
     return std::get_if<T>(this);
   }
+
+  // The value of a number, which may be a rank-0 Literal where its type matters.
+  std::optional<int64_t> integer() const;
+  std::optional<double> real() const;
 };
 
 // As MLIR spells it.

@@ -45,12 +45,6 @@ class Cloner {
   std::unordered_map<const Node*, Value> copies_;  // What stands for each node's first result.
 };
 
-void follow_replacements(Values& values) {
-  for (Value& value : values) {
-    while (!value.node->replacement.empty()) value = value.node->replacement[value.index];
-  }
-}
-
 }  // namespace
 
 Node* Builder::node(Op op, Values operands, std::vector<Type> types, Attributes attributes,
@@ -251,6 +245,12 @@ Values Builder::for_loop(int64_t count, const Values& carries,
 std::string default_compare_type(DType dtype) {
   if (is_float(dtype) || is_complex(dtype)) return "FLOAT";
   return is_signed(dtype) ? "SIGNED" : "UNSIGNED";
+}
+
+void follow_replacements(Values& values) {
+  for (Value& value : values) {
+    while (!value.node->replacement.empty()) value = value.node->replacement[value.index];
+  }
 }
 
 void rewrite(Module& module, Region& region, const Rewriter& rewriter) {

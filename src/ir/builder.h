@@ -64,6 +64,9 @@ class Builder {
 // The "compare_type" of a comparison that names none.
 std::string default_compare_type(DType dtype);
 
+// Points each value whose node has a `replacement` at what replaces it.
+void follow_replacements(Values& values);
+
 // Returns the values that replace the node's results, or nothing to keep the node (which it may change in place).
 using Rewriter = std::function<std::optional<Values>(Builder&, Node&)>;
 

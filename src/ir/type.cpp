@@ -1,8 +1,9 @@
 #include "ir/type.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
+
+#include "ir/limits.h"
+#include "support/error.h"
 
 namespace canter {
 namespace {
@@ -45,6 +46,17 @@ Type tuple_type(std::vector<Type> members) {
   Type type(DType::Token, {});
   type.tuple = std::make_shared<const std::vector<Type>>(std::move(members));
   return type;
+}
+
+void check_size(const Type& type) {
+  int64_t elements = 1;
+  for (int64_t size : type.shape) {
+    if (size < kDynamic) fail(ErrorKind::Invalid, "a size is negative in {}", to_string(type));
+    if (size > kMaxElements / elements) {
+      fail(ErrorKind::Exhausted, "{} is too large: the limit is {} elements", to_string(type), kMaxElements);
+    }
+    elements *= std::max<int64_t>(size, 1);
+  }
 }
 
 std::string to_string(const Ints& values) {

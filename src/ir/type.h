@@ -43,6 +43,9 @@ struct Type {
 
 Type tuple_type(std::vector<Type> members);
 
+// Throws if a size is negative but not kDynamic, or if there are more elements than the limit.
+void check_size(const Type& type);
+
 // "[2, 3]", for messages.
 std::string to_string(const Ints& values);
 

@@ -1,11 +1,15 @@
 // Reading programs.
 #pragma once
 
+#include <array>
 #include <string_view>
 
 #include "ir/graph.h"
 
 namespace canter {
+
+// The newest StableHLO whose bytecode we read.
+constexpr std::array<int, 3> kNewestStablehlo = {1, 20, 0};
 
 // Reads MLIR text or bytecode and verifies it. `file_name` is for messages. The module does not refer to `data`.
 Module read_module(std::string_view data, std::string_view file_name);

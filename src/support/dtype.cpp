@@ -81,6 +81,12 @@ std::optional<DType> find_dtype(std::string_view name) {
 DType signed_type(int bits) { return integer_type(Signed, bits); }
 DType unsigned_type(int bits) { return integer_type(Unsigned, bits); }
 
+std::pair<int64_t, int64_t> integer_range(DType dtype) {
+  const int64_t count = int64_t{1} << bit_width(dtype);
+  const int64_t lowest = is_signed(dtype) ? -count / 2 : 0;
+  return {lowest, lowest + count - 1};
+}
+
 double decode_float(DType dtype, uint64_t bits) {
   if (dtype == DType::F64) return std::bit_cast<double>(bits);
   if (dtype == DType::F32) return std::bit_cast<float>(static_cast<uint32_t>(bits));

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace canter {
@@ -64,6 +65,9 @@ inline DType part_type(DType dtype) {
 
 DType signed_type(int bits);
 DType unsigned_type(int bits);
+
+// The lowest and highest values of an integer type of under 64 bits.
+std::pair<int64_t, int64_t> integer_range(DType dtype);
 
 // Between a double and the bits of any float format, rounding to nearest even.
 double decode_float(DType dtype, uint64_t bits);

@@ -1,0 +1,90 @@
+// Ops that run a region for each element or each slice.
+#include <algorithm>
+#include <unordered_map>
+
+#include "passes/decompose/decompose.h"
+
+namespace canter {
+namespace {
+
+bool is_scalar_formula(const Node* node) {
+  const auto is_scalar = [](Value value) { return value.shape().empty(); };
+  return (node->op == Op::Constant || info(node->op).kind == OpKind::Elementwise) && node->type().rank() == 0 &&
+         std::ranges::all_of(node->operands, is_scalar);
+}
+
+// Applies a region of scalar elementwise ops to whole tensors.
+Value apply_to_tensors(Builder& builder, const Region& region, const Values& arguments) {
+  const Ints& shape = arguments[0].shape();
+  std::unordered_map<const Node*, Value> wide;
+  const auto widen = [&](Value value) {
+    const auto found = wide.find(value.node);
+    return found != wide.end() ? found->second : builder.broadcast(value, shape, {});
+  };
+  for (size_t i = 0; i < arguments.size(); ++i) wide[region.parameters[i].node] = arguments[i];
+  for (const Node* node : region.nodes) {
+    const Type type = node->type().with_shape(shape);
+    Values operands;
+    for (Value operand : node->operands) operands.push_back(widen(operand));
+    wide[node] = node->op == Op::Constant ? builder.constant(node->attributes.literal("value").with_type(type))
+                                          : builder.op(node->op, std::move(operands), type, node->attributes);
+  }
+  return widen(region.results[0]);
+}
+
+// Runs `region` on each slice of the inputs along `dimension`, with the carries last among its parameters and
+// results. Returns its other results stacked into tensors of the types `stacked`, and then the last carries.
+Values scan(Builder& builder, const Region& region, const Values& inputs, const Values& carries,
+            const std::vector<Type>& stacked, int64_t dimension, bool reverse) {
+  const int64_t length = (inputs.empty() ? stacked[0] : inputs[0].type()).shape[dimension];
+  Values state;
+  for (const Type& type : stacked) state.push_back(builder.splat(type, 0));
+  state.insert(state.end(), carries.begin(), carries.end());
+  return builder.for_loop(length, state, [&](Builder& body, Value step, const Values& current) {
+    const Value last = body.splat(step.type(), static_cast<double>(length - 1));
+    const auto corner = [&](Value tensor) {
+      Values start(tensor.shape().size(), body.splat(step.type(), 0));
+      start[dimension] = reverse ? body.binary(Op::Subtract, last, step) : step;
+      return start;
+    };
+    const auto slice_shape = [&](Value tensor) {
+      Ints shape = tensor.shape();
+      shape[dimension] = 1;
+      return shape;
+    };
+    Values arguments;
+    for (Value input : inputs) {
+      const Value slice = body.dynamic_slice(input, corner(input), slice_shape(input));
+      arguments.push_back(body.reshape(slice, region.parameters[arguments.size()].shape()));
+    }
+    arguments.insert(arguments.end(), current.begin() + std::ssize(stacked), current.end());
+    Values next = body.inline_region(region, arguments);
+    for (size_t i = 0; i < stacked.size(); ++i) {
+      next[i] =
+          body.dynamic_update_slice(current[i], body.reshape(next[i], slice_shape(current[i])), corner(current[i]));
+    }
+    return next;
+  });
+}
+
+}  // namespace
+
+Value decompose_map(Builder& builder, const Node& node) {
+  const Region& region = node.regions[0];
+  if (std::ranges::all_of(region.nodes, is_scalar_formula)) return apply_to_tensors(builder, region, node.operands);
+  const Ints flat = {node.type().size()};
+  Values inputs;
+  for (Value operand : node.operands) inputs.push_back(builder.reshape(operand, flat));
+  return builder.reshape(scan(builder, region, inputs, {}, {node.type().with_shape(flat)}, 0, false)[0],
+                         node.type().shape);
+}
+
+Values decompose_scan(Builder& builder, const Node& node) {
+  const int64_t carries = node.attributes.integer("carries");
+  const auto first_carry = node.operands.end() - carries;
+  return scan(builder, node.regions[0], Values(node.operands.begin(), first_carry),
+              Values(first_carry, node.operands.end()), {node.types.begin(), node.types.end() - carries},
+              node.attributes.integer("dimension"), node.attributes.flag("is_reverse"));
+}
+
+}  // namespace canter

@@ -1,0 +1,40 @@
+// The steps of lower_to_core(), in the order that it runs them. All but the first take a module of one function.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "ir/builder.h"
+
+namespace canter {
+
+// Leaves `entry` as the only function. Afterwards there are no calls, composites, casts or Shardy ops, and the
+// computations that a custom call names are its regions.
+void inline_calls(Module& module, std::string_view entry);
+
+// Afterwards no type is a tuple.
+void flatten_tuples(Module& module);
+
+// Afterwards the operands of a reduction or scatter have its region's element types, and the two operands of a
+// contraction have one element type unless they are quantised.
+void promote_operands(Module& module);
+
+// Afterwards no type is quantised.
+void lower_quantized(Module& module);
+
+// Rewrites the ops outside the core, but for elementwise functions and tokens, in terms of those in it.
+void decompose_ops(Module& module);
+
+// Gives Select a predicate of the result's shape and makes BitcastConvert keep the width.
+void normalize_elementwise(Module& module);
+
+// Afterwards tokens are i1[0], and no op computes or reads a tensor without elements.
+void remove_empty_tensors(Module& module);
+
+// Removes the nodes whose results are unused and that have no side effects.
+void remove_dead_nodes(Module& module);
+
+// Rewrites the body of the module's one function.
+inline void rewrite(Module& module, const Rewriter& rewriter) { rewrite(module, module.functions[0].body, rewriter); }
+
+}  // namespace canter

@@ -1,0 +1,40 @@
+#include "passes/pipeline.h"
+
+#include "passes/passes.h"
+
+namespace canter {
+namespace {
+
+// Whatever is still outside the core here has no way to run.
+void refuse_other_ops(Module& module) {
+  walk(module.functions[0].body, [](const Node& node) {
+    if (!is_core(node.op)) fail_at(node, ErrorKind::Unsupported, "Canter cannot run this op");
+  });
+}
+
+struct Pass {
+  std::string_view name;
+  void (*run)(Module&);
+};
+
+constexpr Pass kPasses[] = {
+    {"flatten-tuples", flatten_tuples},
+    {"promote-operands", promote_operands},
+    {"lower-quantized", lower_quantized},
+    {"decompose-ops", decompose_ops},
+    {"normalize-elementwise", normalize_elementwise},
+    {"remove-empty-tensors", remove_empty_tensors},
+    {"refuse-other-ops", refuse_other_ops},
+    {"simplify", simplify},
+};
+
+}  // namespace
+
+void lower_to_core(Module& module, std::string_view entry, const std::vector<Attribute>& /*arguments*/, Dump& dump) {
+  const auto print = [&] { return to_string(module); };
+  dump.stage("input", [] {}, print);
+  dump.stage("inline-calls", [&] { inline_calls(module, entry); }, print);
+  for (const Pass& pass : kPasses) dump.stage(pass.name, [&] { pass.run(module); }, print);
+}
+
+}  // namespace canter

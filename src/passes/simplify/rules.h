@@ -1,0 +1,23 @@
+// Local rewrites of core ops. Each returns a value that the node equals, or else nothing; it may change the node in
+// place, but it makes no new ones.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace canter {
+
+// Merges a view with the view that feeds it, and finds the ops that move no element.
+Value merge_views(Node& node);
+
+// Identities such as x * 1 that hold for every bit pattern but a NaN's payload.
+Value apply_identities(Node& node);
+
+// Turns an op on splats or on small constants into a constant.
+void fold_constants(Node& node);
+
+// The value of a Constant, and otherwise null.
+inline const Literal* constant_of(Value value) {
+  return value.node->op == Op::Constant ? &value.node->attributes.literal("value") : nullptr;
+}
+
+}  // namespace canter

@@ -1,0 +1,15 @@
+// The reader of StableHLO's portable bytecode.
+#pragma once
+
+#include <string_view>
+
+#include "ir/graph.h"
+
+namespace canter {
+
+bool is_bytecode(std::string_view data);
+
+// Reads a module, with its attributes normalised but not verified.
+Module read_bytecode(std::string_view data, std::string_view file_name);
+
+}  // namespace canter
