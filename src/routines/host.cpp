@@ -3,6 +3,7 @@
 #include <charconv>
 #include <string>
 
+#include "routines/routines.h"
 #include "support/error.h"
 
 namespace canter {

@@ -15,15 +15,14 @@ from canter._library import library
 
 _Pointers = ctypes.POINTER(ctypes.c_void_p)
 _Report = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)
-_FindHandler = ctypes.CFUNCTYPE(None, ctypes.c_char_p, _Pointers)
+_FindHandler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)
 _CallBack = ctypes.CFUNCTYPE(None, ctypes.c_int64, _Pointers, _Report, ctypes.c_void_p)
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
-_STAGES = ("instantiate", "prepare", "initialize", "execute")
 
-_handlers: dict[str, Mapping[str, object]] = {}
+_handlers: dict[str, object] = {}
 _callbacks: "weakref.WeakValueDictionary[int, Callback]" = weakref.WeakValueDictionary()
 _callback_ids = itertools.count()
 _entry_points: list[object] = []
@@ -83,17 +82,18 @@ def register_handler(name: str, handler: object, _platform: str, api_version: in
     """Takes what `jax.ffi.register_ffi_target` was given: a capsule, or one for each stage."""
     if api_version != 1:
         raise ValueError(f"Canter calls typed FFI handlers (api_version=1), but {name} has api_version={api_version}")
-    _handlers[name] = handler if isinstance(handler, Mapping) else {"execute": handler}
+    if isinstance(handler, Mapping) and set(handler) != {"execute"}:
+        raise ValueError(f"Canter calls only an FFI handler's execute stage, but {name} has {sorted(handler)}")
+    _handlers[name] = handler["execute"] if isinstance(handler, Mapping) else handler
 
 
 def connect(find_lapack: Callable[[str], object | None]) -> None:
     """Lets the library reach the handlers and callbacks. LAPACK is slow to load, so it is looked up when needed."""
 
-    def find_handler(name: bytes, stages: Any) -> None:
-        capsules = _handlers.get(name.decode()) or {"execute": find_lapack(name.decode())}
-        for index, stage in enumerate(_STAGES):
-            if (capsule := capsules.get(stage)) is not None:
-                stages[index] = _capsule_pointer(capsule, _capsule_name(capsule))
+    def find_handler(name: bytes) -> int | None:
+        target = name.decode(errors="replace")
+        capsule = _handlers.get(target) or find_lapack(target)
+        return None if capsule is None else _capsule_pointer(capsule, _capsule_name(capsule))
 
     _entry_points[:] = _FindHandler(find_handler), _CallBack(_call_back)
     library().canter_set_host(*_entry_points)
