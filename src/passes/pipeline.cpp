@@ -1,5 +1,6 @@
 #include "passes/pipeline.h"
 
+#include "passes/library/library.h"
 #include "passes/passes.h"
 
 namespace canter {
@@ -21,6 +22,7 @@ constexpr Pass kPasses[] = {
     {"flatten-tuples", flatten_tuples},
     {"promote-operands", promote_operands},
     {"lower-quantized", lower_quantized},
+    {"lower-library", lower_library},
     {"decompose-ops", decompose_ops},
     {"normalize-elementwise", normalize_elementwise},
     {"remove-empty-tensors", remove_empty_tensors},

@@ -1,0 +1,143 @@
+// The compiler against the reference evaluator, on seeded random programs.
+// CANTER_TEST_SEED sets the first seed and CANTER_TEST_PROGRAMS how many to try for each CPU.
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <climits>
+#include <cmath>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <set>
+
+#include "eval/evaluator.h"
+#include "reader/reader.h"
+#include "testing/random/program.h"
+#include "testing/run.h"
+
+namespace canter::random {
+namespace {
+
+constexpr int kMostFailuresShown = 5;
+constexpr double kUnitsInLastPlace = 4;
+
+uint64_t setting(const char* name, uint64_t otherwise) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::strtoull(text, nullptr, 10) : otherwise;
+}
+
+bool agree(const Literal& expected, const Literal& actual, int64_t i, Grade grade) {
+  if (expected.bits(i) == actual.bits(i)) return true;
+  const DTypeInfo& format = info(expected.type().dtype);
+  if (format.kind != DTypeKind::Float) return false;
+  const double a = expected.real(i);
+  const double b = actual.real(i);
+  if (std::isnan(a) || std::isnan(b)) return std::isnan(a) && std::isnan(b);
+  if (grade != Grade::Approximate) return grade == Grade::Whole && a == b;
+  // Narrow types are computed as f32, so only their own rounding can differ.
+  const double units = format.bits < 32 ? 1 : kUnitsInLastPlace;
+  const int exponent = std::max(a == 0 ? INT_MIN : std::ilogb(a), 1 - format.bias);
+  return std::isfinite(a) && std::fabs(a - b) <= std::ldexp(units, exponent - format.mantissa_bits);
+}
+
+// What is wrong with the compiled program, or nothing.
+std::string find_fault(const Recipe& recipe, const std::string& cpu) {
+  RandomProgram program = build(recipe);
+  const std::vector<Literal> expected = evaluate(program.module.functions[0], program.arguments);
+  std::vector<Literal> actual;
+  try {
+    actual = compile_and_run(std::move(program.module), program.arguments, {.cpu = cpu});
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+  for (size_t result = 0; result < expected.size(); ++result) {
+    for (int64_t i = 0; i < expected[result].type().size(); ++i) {
+      if (agree(expected[result], actual[result], i, program.grades[result])) continue;
+      return fmt::format("element {} of result {} is {}, not {}", i, result, element_to_string(actual[result], i),
+                         element_to_string(expected[result], i));
+    }
+  }
+  return {};
+}
+
+Recipe shrink(Recipe recipe, const std::string& cpu) {
+  const auto adopt = [&](const Recipe& smaller) {
+    const bool fails = !find_fault(smaller, cpu).empty();
+    if (fails) recipe = smaller;
+    return fails;
+  };
+  for (bool progress = true; progress;) {
+    Recipe smaller = recipe;
+    smaller.elements /= 3;
+    progress = smaller.elements > 0 && adopt(smaller);
+    for (int64_t step = std::ssize(recipe.steps) - 1; step >= 0 && recipe.steps.size() > 1; --step) {
+      smaller = recipe;
+      smaller.steps.erase(smaller.steps.begin() + step);
+      progress |= adopt(smaller);
+    }
+  }
+  const auto results = std::ssize(build(recipe).grades);
+  Recipe single = recipe;
+  for (single.only_result = 0; single.only_result < results && !adopt(single);) ++single.only_result;
+  return recipe;
+}
+
+std::string describe(const Recipe& recipe, const std::string& cpu) {
+  const RandomProgram program = build(recipe);
+  std::string text = fmt::format("CANTER_TEST_SEED={}: {}\n{}", recipe.seed, find_fault(recipe, cpu), to_string(program.module));
+  for (size_t i = 0; i < program.arguments.size(); ++i) {
+    if (program.arguments[i].type().size() > 24) continue;
+    text += fmt::format("argument {} = {}\n", i, to_string(Attribute(program.arguments[i])));
+  }
+  return text;
+}
+
+char crash_note[64];
+
+void report_crash(int number) {
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, crash_note, std::strlen(crash_note));
+  std::signal(number, SIG_DFL);
+  std::raise(number);
+}
+
+void compare_programs(const std::string& cpu, uint64_t first, uint64_t count) {
+  for (const int number : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP}) std::signal(number, report_crash);
+  first = setting("CANTER_TEST_SEED", first);
+  count = setting("CANTER_TEST_PROGRAMS", count);
+  std::string failures;
+  for (uint64_t seed = first, failed = 0; seed < first + count; ++seed) {
+    *fmt::format_to(crash_note, "crashed with CANTER_TEST_SEED={}\n", seed) = 0;
+    if (find_fault(make_recipe(seed), cpu).empty()) continue;
+    failures += fmt::format(" {}", seed);
+    if (++failed <= kMostFailuresShown) ADD_FAILURE() << describe(shrink(make_recipe(seed), cpu), cpu);
+  }
+  EXPECT_EQ(failures, "") << "are the seeds that fail";
+}
+
+TEST(RandomPrograms, AreValidAndUseEveryCoreOp) {
+  std::set<Op> seen;
+  for (uint64_t seed = 0; seed < 1500; ++seed) {
+    Recipe recipe = make_recipe(seed);
+    recipe.elements = std::min<int64_t>(recipe.elements, 12);  // Larger constants are not printed.
+    const RandomProgram program = build(recipe);
+    walk(program.module.functions[0].body, [&](const Node& node) { seen.insert(node.op); });
+    ASSERT_NO_THROW(read_module(to_string(program.module), "random")) << to_string(program.module);
+  }
+  for (int op = static_cast<int>(Op::Constant); op < static_cast<int>(Op::CustomCall); ++op) {
+    EXPECT_TRUE(seen.contains(static_cast<Op>(op))) << info(static_cast<Op>(op)).name;
+  }
+}
+
+TEST(RandomPrograms, AgreeOnThisCpu) { compare_programs("", 0, 800); }
+
+#ifdef __x86_64__
+TEST(RandomPrograms, AgreeWithSse4) { compare_programs("x86-64-v2", 100'000, 200); }
+
+TEST(RandomPrograms, AgreeWithAvx2) {
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) GTEST_SKIP() << "this CPU has no AVX2";
+  compare_programs("x86-64-v3", 200'000, 300);
+}
+#endif
+
+}  // namespace
+}  // namespace canter::random
