@@ -88,10 +88,30 @@ constexpr Api kApi = {
 
 int abi_type(DType dtype) {
   using enum DType;
-  static constexpr std::pair<DType, int> kTypes[] = {
-      {Bool, 1}, {I8, 2}, {I16, 3}, {I32, 4}, {I64, 5}, {U8, 6}, {U16, 7}, {U32, 8}, {U64, 9}, {F16, 10}, {F32, 11},
-      {F64, 12}, {C64, 15}, {BF16, 16}, {Token, 17}, {C128, 18}, {F8E5M2, 19}, {F8E4M3FN, 20}, {F8E4M3B11FNUZ, 23},
-      {F8E5M2FNUZ, 24}, {F8E4M3FNUZ, 25}, {F8E4M3, 28}, {F8E3M4, 29}, {F8E8M0FNU, 33}};
+  static constexpr std::pair<DType, int> kTypes[] = {{Bool, 1},
+                                                     {I8, 2},
+                                                     {I16, 3},
+                                                     {I32, 4},
+                                                     {I64, 5},
+                                                     {U8, 6},
+                                                     {U16, 7},
+                                                     {U32, 8},
+                                                     {U64, 9},
+                                                     {F16, 10},
+                                                     {F32, 11},
+                                                     {F64, 12},
+                                                     {C64, 15},
+                                                     {BF16, 16},
+                                                     {Token, 17},
+                                                     {C128, 18},
+                                                     {F8E5M2, 19},
+                                                     {F8E4M3FN, 20},
+                                                     {F8E4M3B11FNUZ, 23},
+                                                     {F8E5M2FNUZ, 24},
+                                                     {F8E4M3FNUZ, 25},
+                                                     {F8E4M3, 28},
+                                                     {F8E3M4, 29},
+                                                     {F8E8M0FNU, 33}};
   for (const auto& [ours, theirs] : kTypes) {
     if (ours == dtype) return theirs;
   }
@@ -183,7 +203,10 @@ class Call {
     std::vector<Buffer*> pointers(ports_.size());
     for (size_t i = 0; i < ports_.size(); ++i) {
       const Port& port = ports_[i];
-      buffers[i] = {.dtype = port.dtype, .data = addresses[port.address], .rank = std::ssize(port.sizes), .sizes = port.sizes.data()};
+      buffers[i] = {.dtype = port.dtype,
+                    .data = addresses[port.address],
+                    .rank = std::ssize(port.sizes),
+                    .sizes = port.sizes.data()};
       pointers[i] = &buffers[i];
     }
     Context context;

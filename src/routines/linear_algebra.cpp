@@ -64,7 +64,8 @@ void cholesky(Matrix<T> a, Matrix<T> u) {
     for (int64_t j = 0; j < order; ++j) u[i][j] = j < i ? T() : a[j][i];
   }
   const auto update = [&](int64_t row, int64_t first, int64_t end) {
-    for (int64_t k = first; k < end; ++k) subtract_multiple(u[row] + row, conjugate(u[k][row]), u[k] + row, order - row);
+    for (int64_t k = first; k < end; ++k)
+      subtract_multiple(u[row] + row, conjugate(u[k][row]), u[k] + row, order - row);
   };
   for (int64_t first = 0; first < order; first += kPanel) {
     const int64_t end = std::min(first + kPanel, order);
@@ -115,7 +116,8 @@ void reflect(Matrix<T> vectors, int64_t k, T scale, Matrix<T> x, int64_t first) 
     for (int64_t i = k; i < x.rows; ++i) {
       subtract_multiple(projections.data(), -conjugate(v(i)), x[i] + first + begin, end - begin);
     }
-    for (int64_t i = k; i < x.rows; ++i) subtract_multiple(x[i] + first + begin, scale * v(i), projections.data(), end - begin);
+    for (int64_t i = k; i < x.rows; ++i)
+      subtract_multiple(x[i] + first + begin, scale * v(i), projections.data(), end - begin);
   });
 }
 

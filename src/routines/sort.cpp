@@ -11,8 +11,8 @@
 namespace canter {
 namespace {
 
-constexpr int64_t kLargestRanked = 48;         // Rows up to here are ordered by counting, with no branches.
-constexpr int64_t kLargestInCache = 1 << 15;   // Longer rows are first split by their top digit.
+constexpr int64_t kLargestRanked = 48;        // Rows up to here are ordered by counting, with no branches.
+constexpr int64_t kLargestInCache = 1 << 15;  // Longer rows are first split by their top digit.
 constexpr int64_t kElementsPerThread = 1 << 13;
 constexpr int kWidestDigit = 11;
 constexpr int kMostPasses = 4;
@@ -97,9 +97,11 @@ void sort_buckets(Item<Key>* items, Item<Key>* spare, int64_t size, Digit digit)
       }
     });
   };
-  for_each_part([&](const Item<Key>* from, int64_t count, Counts& counts) { count_digits(from, count, digit, counts); });
+  for_each_part(
+      [&](const Item<Key>* from, int64_t count, Counts& counts) { count_digits(from, count, digit, counts); });
   count_to_starts(starts.data(), parts, digit);
-  for_each_part([&](const Item<Key>* from, int64_t count, Counts& next) { distribute(from, count, digit, next, spare); });
+  for_each_part(
+      [&](const Item<Key>* from, int64_t count, Counts& next) { distribute(from, count, digit, next, spare); });
 
   // A range of places takes the buckets that start in it, which balances the threads however uneven those are.
   const auto ends = starts.back().begin();

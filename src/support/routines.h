@@ -35,7 +35,7 @@ constexpr std::string_view kCallback = "canter.callback";
 // An FFI call's config is a protobuf message with these fields.
 namespace canter::ffi_field {
 
-enum Call : uint8_t { kBuffer = 1, kEntry };  // A buffer for each operand and result; entries sorted by name.
+enum Call : uint8_t { kBuffer = 1, kEntry };           // A buffer for each operand and result; entries sorted by name.
 enum Buffer : uint8_t { kDType = 1, kSize, kSameAs };  // kSameAs is the result that an aliased operand is.
 enum Entry : uint8_t { kName = 1, kElementType, kScalar, kArray, kText, kDictionary };  // A dictionary is a Call.
 

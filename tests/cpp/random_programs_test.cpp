@@ -84,7 +84,8 @@ Recipe shrink(Recipe recipe, const std::string& cpu) {
 
 std::string describe(const Recipe& recipe, const std::string& cpu) {
   const RandomProgram program = build(recipe);
-  std::string text = fmt::format("CANTER_TEST_SEED={}: {}\n{}", recipe.seed, find_fault(recipe, cpu), to_string(program.module));
+  std::string text =
+      fmt::format("CANTER_TEST_SEED={}: {}\n{}", recipe.seed, find_fault(recipe, cpu), to_string(program.module));
   for (size_t i = 0; i < program.arguments.size(); ++i) {
     if (program.arguments[i].type().size() > 24) continue;
     text += fmt::format("argument {} = {}\n", i, to_string(Attribute(program.arguments[i])));

@@ -66,9 +66,10 @@ class Recognizer {
     }
     const auto [known, added] = mirrored_.try_emplace({a.node->id, b.node->id}, false);
     if (added) {
-      known->second = a.node->op == b.node->op && a.node->regions.empty() && a.node->types.size() == 1 &&
-                      a.node->types == b.node->types && a.node->attributes == b.node->attributes &&
-                      std::ranges::equal(a.node->operands, b.node->operands, [&](Value x, Value y) { return mirrors(x, y); });
+      known->second =
+          a.node->op == b.node->op && a.node->regions.empty() && a.node->types.size() == 1 &&
+          a.node->types == b.node->types && a.node->attributes == b.node->attributes &&
+          std::ranges::equal(a.node->operands, b.node->operands, [&](Value x, Value y) { return mirrors(x, y); });
     }
     return known->second;
   }

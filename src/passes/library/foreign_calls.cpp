@@ -22,7 +22,8 @@ Ints storage_order(const Node& node, std::string_view layouts_name, size_t index
   if (index >= layouts.size() || rank == 0) return sequence(rank);
   const Ints* layout = layouts[index].as<Ints>();
   if (layout == nullptr || !std::ranges::is_permutation(*layout, sequence(rank))) {
-    fail_at(node, ErrorKind::Invalid, fmt::format("entry {} of {} is not a layout of rank {}", index, layouts_name, rank));
+    fail_at(node, ErrorKind::Invalid,
+            fmt::format("entry {} of {} is not a layout of rank {}", index, layouts_name, rank));
   }
   return {layout->rbegin(), layout->rend()};
 }
@@ -68,7 +69,8 @@ std::string encode_dictionary(const Node& node, const Attributes& dictionary) {
     } else if (const auto* literal = value.as<Literal>()) {
       write_elements(entry, literal->type().rank() == 0 ? ffi_field::kScalar : ffi_field::kArray, *literal);
     } else if (const auto* integers = value.as<Ints>()) {
-      write_elements(entry, ffi_field::kArray, Literal::from_integers(Type(DType::I64, {std::ssize(*integers)}), *integers));
+      write_elements(entry, ffi_field::kArray,
+                     Literal::from_integers(Type(DType::I64, {std::ssize(*integers)}), *integers));
     } else if (const auto* integer = value.as<int64_t>()) {
       write_elements(entry, ffi_field::kScalar, Literal::splat_bits(Type(DType::I64, {}), *integer));
     } else if (const auto* real = value.as<double>()) {
@@ -133,10 +135,10 @@ Values lower_foreign_call(Builder& builder, const Node& node) {
 
   const std::string& target = node.attributes.text("call_target_name");
   const Ints aliases = result_aliases(node);
-  Attributes attributes = {
-      {"call_target_name", target},
-      {"has_side_effect", ordered},
-      {"config", target == routine_name::kCallback ? node.attributes.text("backend_config") : ffi_config(node, aliases)}};
+  Attributes attributes = {{"call_target_name", target},
+                           {"has_side_effect", ordered},
+                           {"config", target == routine_name::kCallback ? node.attributes.text("backend_config")
+                                                                        : ffi_config(node, aliases)}};
   if (std::ranges::any_of(aliases, [](int64_t alias) { return alias >= 0; })) attributes.set("output_aliases", aliases);
   Values results = builder.node(Op::CustomCall, operands, types, attributes)->results();
   for (size_t i = 0; i < results.size(); ++i) {

@@ -9,7 +9,8 @@ namespace {
 Value lower_fft(Builder& builder, const Node& node) {
   const Value x = node.operands[0];
   if (x.type().size() == 0 || node.type().size() == 0) return builder.splat(node.type(), 0);
-  const std::string config = fmt::format("{}{}", node.attributes.text("fft_type"), node.attributes.ints("fft_length").size());
+  const std::string config =
+      fmt::format("{}{}", node.attributes.text("fft_type"), node.attributes.ints("fft_length").size());
   return call_routine(builder, routine_name::kFft, config, {x}, node.types)[0];
 }
 

@@ -147,8 +147,9 @@ Value lower_reflector_product(Builder& builder, const Node& node) {
   check_reflectors(node, node.operands[0].type(), node.operands[1].type(), /*all=*/false);
   const Value a = widened(builder, node.operands[0]);
   const Values operands = {a, widened(builder, node.operands[1])};
-  return builder.convert(call_routine(builder, routine_name::kReflectorProduct, number_kind(a), operands, {a.type()})[0],
-                         node.type().dtype);
+  return builder.convert(
+      call_routine(builder, routine_name::kReflectorProduct, number_kind(a), operands, {a.type()})[0],
+      node.type().dtype);
 }
 
 }  // namespace canter::library

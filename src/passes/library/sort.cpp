@@ -29,12 +29,12 @@ Value map_comparator(Builder& builder, Region comparator, Value result, const Va
   Values operands;
   for (size_t i = 0; i < first.size(); ++i) operands.insert(operands.end(), {first[i], second[i]});
   comparator.results = {result};
-  std::vector<Region> body = {builder.region(types_of(comparator.parameters), [&](Builder& inner, const Values& scalars) {
-    return inner.inline_region(comparator, scalars);
-  })};
+  std::vector<Region> body = {
+      builder.region(types_of(comparator.parameters),
+                     [&](Builder& inner, const Values& scalars) { return inner.inline_region(comparator, scalars); })};
   return builder
-      .node(Op::Map, operands, {Type(result.dtype(), first[0].shape())}, {{"dimensions", sequence(first[0].type().rank())}},
-            std::move(body))
+      .node(Op::Map, operands, {Type(result.dtype(), first[0].shape())},
+            {{"dimensions", sequence(first[0].type().rank())}}, std::move(body))
       ->result();
 }
 
@@ -79,7 +79,8 @@ bool is_position(Value x) {
 // The first `count` of each row of `values`, in the order of `key`.
 Values sort_by_word(Builder& builder, Value key, const Values& values, int64_t count) {
   if (key.shape().back() > INT32_MAX) {
-    fail(ErrorKind::Exhausted, "{}: cannot sort rows of more than {} elements", to_string(builder.location()), INT32_MAX);
+    fail(ErrorKind::Exhausted, "{}: cannot sort rows of more than {} elements", to_string(builder.location()),
+         INT32_MAX);
   }
   Ints shape = key.shape();
   shape.back() = count;
@@ -129,7 +130,9 @@ Value take_last(Builder& builder, Value x, Value places) {
 Values exchange(Builder& builder, const Region& comparator, const Values& state, Value mask) {
   const Ints& shape = state[0].shape();
   const int64_t length = shape.back();
-  const auto spread = [&](Expr row) { return Expr(builder, builder.broadcast(row.value(), shape, {std::ssize(shape) - 1})); };
+  const auto spread = [&](Expr row) {
+    return Expr(builder, builder.broadcast(row.value(), shape, {std::ssize(shape) - 1}));
+  };
   const Expr place(builder, builder.iota(Type(DType::I32, {length}), 0));
   const Expr opposite = place ^ Expr(builder, builder.broadcast(mask, {length}, {}));
   const Expr partner = select(opposite < static_cast<double>(length), opposite, place);

@@ -53,7 +53,8 @@ Pass<T> direct_pass(Axis axis, Kind kind, T scale) {
   const auto strides = [&](bool is_signal, bool is_spectrum) {
     const int64_t elements = is_spectrum ? axis.length / 2 + 1 : axis.length;
     const int64_t parts = is_signal ? 1 : 2;
-    return axis.inner == 1 ? Strides{0, elements * parts, parts} : Strides{2 * elements * axis.inner, 2, 2 * axis.inner};
+    return axis.inner == 1 ? Strides{0, elements * parts, parts}
+                           : Strides{2 * elements * axis.inner, 2, 2 * axis.inner};
   };
   const Lines<T> shape = {.groups = axis.inner == 1 ? 1 : axis.outer,
                           .count = axis.inner == 1 ? axis.outer : axis.inner,
@@ -92,9 +93,16 @@ Pass<T> folded_pass(Axis axis, Kind kind, T scale) {
       const Allocation matrix = complex_array<T>(axis.length);
       for (int64_t line = begin; line < end; ++line) {
         const int64_t start = line / axis.inner * axis.length * step + line % axis.inner * 2;
-        transform_lines(down, {1, columns, from + start, {0, step, columns * step}, matrix.as<T>(), {0, 2, 2 * columns}, 1,
+        transform_lines(down, {1,
+                               columns,
+                               from + start,
+                               {0, step, columns * step},
+                               matrix.as<T>(),
+                               {0, 2, 2 * columns},
+                               1,
                                reinterpret_cast<const T*>(twiddles->data())});
-        transform_lines(across, {1, rows, matrix.as<T>(), {0, 2 * columns, 2}, to + start, {0, step, rows * step}, scale});
+        transform_lines(across,
+                        {1, rows, matrix.as<T>(), {0, 2 * columns, 2}, to + start, {0, step, rows * step}, scale});
       }
     });
   };
@@ -208,7 +216,8 @@ Routine prepare(const Step& step) {
     const Axis axis = {size / stored / inner, i == 0 ? last_length : stored, inner};
     const Kind complex_kind = inverse ? Kind::Inverse : Kind::Forward;
     const Kind real_kind = inverse ? Kind::RealInverse : Kind::RealForward;
-    passes.push_back(make_pass<T>(axis, real && i == 0 ? real_kind : complex_kind, inverse ? T(1) / axis.length : T(1)));
+    passes.push_back(
+        make_pass<T>(axis, real && i == 0 ? real_kind : complex_kind, inverse ? T(1) / axis.length : T(1)));
     inner *= stored;
   }
   if (inverse) std::ranges::reverse(passes);

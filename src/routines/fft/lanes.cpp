@@ -62,7 +62,8 @@ class Kernel {
   }
   template <size_t... kLane>
   static CANTER_INLINE Point unzip(const Point& p, std::index_sequence<kLane...> /*lanes*/) {
-    return {__builtin_shufflevector(p.re, p.im, (2 * kLane)...), __builtin_shufflevector(p.re, p.im, (2 * kLane + 1)...)};
+    return {__builtin_shufflevector(p.re, p.im, (2 * kLane)...),
+            __builtin_shufflevector(p.re, p.im, (2 * kLane + 1)...)};
   }
 
   static CANTER_INLINE Point read_adjacent(const T* from) {

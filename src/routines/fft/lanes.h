@@ -24,7 +24,8 @@ class Roots {
   std::complex<T> at(int64_t k) const {
     const Wide a = coarse_[k >> shift_];
     const Wide b = fine_[k & ((int64_t{1} << shift_) - 1)];
-    return {static_cast<T>(a.real() * b.real() - a.imag() * b.imag()), static_cast<T>(a.real() * b.imag() + a.imag() * b.real())};
+    return {static_cast<T>(a.real() * b.real() - a.imag() * b.imag()),
+            static_cast<T>(a.real() * b.imag() + a.imag() * b.real())};
   }
 
  private:

@@ -12,8 +12,8 @@ using enum Op;
 void add_integer_op(Generator& g, const Item& x) {
   std::vector<Op> ops = {Not, And, Or, Xor, Add, Multiply, Maximum, Minimum};
   if (is_integer(x.dtype())) {
-    ops.insert(ops.end(), {Add, Multiply, Subtract, Divide, Remainder, Power, Negate, Popcnt, CountLeadingZeros, ShiftLeft,
-                           ShiftRightArithmetic, ShiftRightLogical});
+    ops.insert(ops.end(), {Add, Multiply, Subtract, Divide, Remainder, Power, Negate, Popcnt, CountLeadingZeros,
+                           ShiftLeft, ShiftRightArithmetic, ShiftRightLogical});
   }
   if (is_signed(x.dtype())) ops.insert(ops.end(), {Abs, Sign});
   const Op op = g.choose(ops);
@@ -48,7 +48,8 @@ void add_exact_op(Generator& g, const Item& x) {
 }
 
 void add_approximate_op(Generator& g, const Item& x) {
-  std::vector<Op> ops = {Cbrt, Cosine, Erf, Exponential, ExponentialMinusOne, Log, LogPlusOne, Logistic, Sine, Tan, Tanh};
+  std::vector<Op> ops = {Cbrt,     Cosine, Erf, Exponential, ExponentialMinusOne, Log, LogPlusOne,
+                         Logistic, Sine,   Tan, Tanh};
   // The rest would tell the two zeros apart.
   if (x.grade == Grade::Exact) ops.insert(ops.end(), {Rsqrt, Atan2, Divide, Divide, Multiply, Multiply, Power});
   const Op op = g.choose(ops);

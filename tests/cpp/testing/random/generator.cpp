@@ -105,7 +105,8 @@ Literal Generator::literal(const Type& type, Grade grade) {
     } else if (!is_float(dtype)) {
       if (!one_in(4)) bits = one_in(6) ? choose(special_integers) : between(-20, 20);
     } else if (bit_width(dtype) > 8 && !one_in(16)) {
-      bits = encode_float(dtype, one_in(16) ? choose(special_floats) : static_cast<double>(between(-99999, 99999)) / 2e4);
+      bits =
+          encode_float(dtype, one_in(16) ? choose(special_floats) : static_cast<double>(between(-99999, 99999)) / 2e4);
     }
     append_element(bytes, dtype, bits);
   }
@@ -155,7 +156,8 @@ Item Generator::of_type(const Type& type, Grade grade) {
     for (int64_t d = 0; d < type.rank() && std::ssize(dimensions) < item.rank(); ++d) {
       if (type.shape[d] == item.shape()[dimensions.size()]) dimensions.push_back(d);
     }
-    if (std::ssize(dimensions) == item.rank()) return item.with(builder_->broadcast(item.value, type.shape, dimensions));
+    if (std::ssize(dimensions) == item.rank())
+      return item.with(builder_->broadcast(item.value, type.shape, dimensions));
   }
   const Ints kept = one_in(3) ? subset(type.rank()) : sequence(type.rank());
   const Item item = fresh(Type(type.dtype, eval::pick(type.shape, kept)), grade);
@@ -196,11 +198,20 @@ Item Generator::summable(const Item& item, double growth) {
 }
 
 void Generator::step() {
-  choose<void (*)(Generator&)>({add_elementwise, add_elementwise, add_elementwise, add_elementwise, add_elementwise,
-                                add_elementwise, add_conversion, add_conversion, add_selection, add_view, add_view,
-                                add_view, add_view, add_join, add_join, add_dynamic_slice, add_gather, add_scatter,
-                                add_reduce, add_reduce, add_window, add_select_and_scatter, add_dot, add_dot,
-                                add_convolution, add_loop, add_case})(*this);
+  choose<void (*)(Generator&)>({add_elementwise, add_elementwise,
+                                add_elementwise, add_elementwise,
+                                add_elementwise, add_elementwise,
+                                add_conversion,  add_conversion,
+                                add_selection,   add_view,
+                                add_view,        add_view,
+                                add_view,        add_join,
+                                add_join,        add_dynamic_slice,
+                                add_gather,      add_scatter,
+                                add_reduce,      add_reduce,
+                                add_window,      add_select_and_scatter,
+                                add_dot,         add_dot,
+                                add_convolution, add_loop,
+                                add_case})(*this);
 }
 
 Values Generator::inside(Builder& nested, const std::function<Values()>& body) {

@@ -43,7 +43,7 @@ class Generator {
   DType arithmetic_dtype();
 
   // Operands.
-  Item any(int64_t least_rank = 0);  // Usually a recent result.
+  Item any(int64_t least_rank = 0);      // Usually a recent result.
   Item precise(int64_t least_rank = 0);  // Not Approximate.
   Item of_type(const Type& type, Grade grade);
   Item like(const Item& item, Ints shape) { return of_type(Type(item.dtype(), std::move(shape)), item.grade); }

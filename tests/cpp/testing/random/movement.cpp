@@ -69,7 +69,8 @@ Indexing make_indexing(Generator& g, const Ints& shape) {
       window.push_back(result.sizes[dimension]);
     }
   }
-  for (const int64_t size : g.shape(g.between(0, 2), std::max<int64_t>(g.elements() / product(window) / product(batch), 2))) {
+  for (const int64_t size :
+       g.shape(g.between(0, 2), std::max<int64_t>(g.elements() / product(window) / product(batch), 2))) {
     batch.push_back(size);
   }
 

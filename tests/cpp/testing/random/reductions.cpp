@@ -13,7 +13,9 @@ using eval::pick;
 using eval::place;
 
 // Keeps the evaluator quick.
-int64_t work_budget(const Generator& g) { return std::min<int64_t>(g.elements() * 40, g.depth() == 0 ? 3'000'000 : 100'000); }
+int64_t work_budget(const Generator& g) {
+  return std::min<int64_t>(g.elements() * 40, g.depth() == 0 ? 3'000'000 : 100'000);
+}
 
 Value lowest(Builder& b, DType dtype) {
   const Type scalar(dtype, {});
@@ -30,8 +32,9 @@ struct Combining {
 
 Combining make_combining(Generator& g, Item x, int64_t count) {
   Builder& b = g.builder();
-  const Op op = is_float(x.dtype()) ? g.choose<Op>({Op::Add, Op::Add, Op::Maximum, Op::Minimum})
-                                    : g.choose<Op>({Op::Add, Op::Multiply, Op::Maximum, Op::Minimum, Op::Or, Op::And, Op::Xor});
+  const Op op = is_float(x.dtype())
+                    ? g.choose<Op>({Op::Add, Op::Add, Op::Maximum, Op::Minimum})
+                    : g.choose<Op>({Op::Add, Op::Multiply, Op::Maximum, Op::Minimum, Op::Or, Op::And, Op::Xor});
   const double growth = op == Op::Add ? static_cast<double>(count) : 1;
   if (op == Op::Add || (is_float(x.dtype()) && bit_width(x.dtype()) < 16)) x = g.summable(x, growth);
   const Type scalar(x.dtype(), {});
@@ -53,10 +56,9 @@ void add_argmax(Generator& g, const Item& x, int64_t dimension) {
     return Values{inner.select(wins, p[0], p[2]), inner.select(inner.binary(Op::Or, wins, earlier), p[1], p[3])};
   })};
   const Ints shape = pick(x.shape(), other_dimensions(x.rank(), {dimension}));
-  Node* node = b.node(Op::Reduce,
-                      {x.value, b.iota(Type(DType::I32, x.shape()), dimension), lowest(b, x.dtype()), b.splat(index, 0)},
-                      {element.with_shape(shape), index.with_shape(shape)}, {{"dimensions", Ints{dimension}}},
-                      std::move(body));
+  Node* node = b.node(
+      Op::Reduce, {x.value, b.iota(Type(DType::I32, x.shape()), dimension), lowest(b, x.dtype()), b.splat(index, 0)},
+      {element.with_shape(shape), index.with_shape(shape)}, {{"dimensions", Ints{dimension}}}, std::move(body));
   if (g.one_in(2)) g.add(x.with(node->result(0)));
   g.add({node->result(1)});
 }
@@ -77,7 +79,8 @@ struct Windows {
     add(base, size, g.choose<int64_t>({1, 1, 2, 3}), base_dilation, dilation, low, high);
   }
 
-  void add(int64_t base, int64_t size, int64_t stride, int64_t base_dilation, int64_t dilation, int64_t low, int64_t high) {
+  void add(int64_t base, int64_t size, int64_t stride, int64_t base_dilation, int64_t dilation, int64_t low,
+           int64_t high) {
     sizes.push_back(size);
     strides.push_back(stride);
     base_dilations.push_back(base_dilation);
@@ -134,7 +137,8 @@ void add_reduce(Generator& g) {
   }
   const Ints dimensions = g.one_in(3) ? g.subset(x.rank()) : Ints{dimension};
   const Combining how = make_combining(g, x, product(pick(x.shape(), dimensions)));
-  const Item result = {g.builder().reduce(how.op, how.input.value, how.identity, dimensions), how.input.grade, how.bound};
+  const Item result = {g.builder().reduce(how.op, how.input.value, how.identity, dimensions), how.input.grade,
+                       how.bound};
   g.add(result);
   if (!g.one_in(3)) return;
   // Spread it back over its input, as norms and softmax do.
@@ -175,11 +179,13 @@ void add_select_and_scatter(Generator& g) {
   const Type scalar(x.dtype(), {});
   const char* direction = g.choose<const char*>({"GE", "GE", "LE", "GT"});
   std::vector<Region> regions = {
-      b.region({scalar, scalar}, [&](Builder& inner, const Values& p) { return Values{inner.compare(direction, p[0], p[1])}; }),
+      b.region({scalar, scalar},
+               [&](Builder& inner, const Values& p) { return Values{inner.compare(direction, p[0], p[1])}; }),
       b.combiner(Op::Add, x.dtype())};
-  Node* node = b.node(Op::SelectAndScatter, {x.value, source.value, b.splat(scalar, 0)}, {x.type()},
-                      {{"window_dimensions", windows.sizes}, {"window_strides", windows.strides}, {"padding", windows.padding}},
-                      std::move(regions));
+  Node* node =
+      b.node(Op::SelectAndScatter, {x.value, source.value, b.splat(scalar, 0)}, {x.type()},
+             {{"window_dimensions", windows.sizes}, {"window_strides", windows.strides}, {"padding", windows.padding}},
+             std::move(regions));
   g.add({node->result(), x.grade, source.bound * growth});
 }
 
