@@ -69,6 +69,11 @@ inline const Type& Value::type() const { return node->types[index]; }
 
 std::vector<Type> types_of(const Values& values);
 
+// The value of a Constant, and otherwise null.
+inline const Literal* constant_of(Value value) {
+  return value.node->op == Op::Constant ? &value.node->attributes.literal("value") : nullptr;
+}
+
 struct Function {
   std::string name;
   Region body;

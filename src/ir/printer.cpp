@@ -86,8 +86,6 @@ std::string value_name(Value value) {
   return fmt::format("%{}#{}", value.node->id, value.index);
 }
 
-std::string type_list(const std::vector<Type>& types) { return "(" + join(types, AttributePrinter()) + ")"; }
-
 std::string dictionary(const Attributes& attributes) {
   return attributes.entries().empty() ? "" : " " + AttributePrinter()(attributes);
 }
@@ -115,14 +113,14 @@ void print_node(std::string& out, const Node& node, const std::string& indent) {
     print_body(out, region, indent + "  ", "stablehlo.return");
     out += indent + (&region == &node.regions.back() ? "})" : "}");
   }
-  out += fmt::format("{} : {} -> {}\n", dictionary(node.attributes), type_list(types_of(node.operands)),
-                     node.types.size() == 1 ? to_string(node.type()) : type_list(node.types));
+  out += fmt::format("{} : {} -> {}\n", dictionary(node.attributes), to_string(types_of(node.operands)),
+                     node.types.size() == 1 ? to_string(node.type()) : to_string(node.types));
 }
 
 void print_body(std::string& out, const Region& region, const std::string& indent, const char* terminator) {
   for (const Node* node : region.nodes) print_node(out, *node, indent);
   out += fmt::format("{}\"{}\"({}) : {} -> ()\n", indent, terminator, join(region.results, value_name),
-                     type_list(types_of(region.results)));
+                     to_string(types_of(region.results)));
 }
 
 }  // namespace

@@ -19,6 +19,12 @@ std::string quantized_element(const Type& type) {
                      q.axis < 0 ? ", " + parameters : fmt::format(":{}, {{{}}}", q.axis, parameters));
 }
 
+std::string joined(const std::vector<Type>& types) {
+  std::string text;
+  for (const Type& type : types) text += (text.empty() ? "" : ", ") + to_string(type);
+  return text;
+}
+
 template <typename T>
 bool same_contents(const std::shared_ptr<T>& a, const std::shared_ptr<T>& b) {
   return a == b || (a && b && *a == *b);
@@ -65,12 +71,10 @@ std::string to_string(const Ints& values) {
   return text + "]";
 }
 
+std::string to_string(const std::vector<Type>& types) { return "(" + joined(types) + ")"; }
+
 std::string to_string(const Type& type) {
-  if (type.tuple) {
-    std::string members;
-    for (const Type& member : *type.tuple) members += (members.empty() ? "" : ", ") + to_string(member);
-    return "tuple<" + members + ">";
-  }
+  if (type.tuple) return "tuple<" + joined(*type.tuple) + ">";
   const std::string element = type.quantization ? quantized_element(type) : std::string(info(type.dtype).name);
   if (type.dtype == DType::Token) return element;
   std::string text = "tensor<";

@@ -50,5 +50,6 @@ void check_size(const Type& type);
 std::string to_string(const Ints& values);
 
 std::string to_string(const Type& type);
+std::string to_string(const std::vector<Type>& types);  // In parentheses.
 
 }  // namespace canter

@@ -28,7 +28,23 @@ std::vector<std::byte> unpack_booleans(const Type& type, std::string_view raw) {
   return bytes;
 }
 
+std::vector<Attributes> dictionaries(const Attribute* list, size_t count) {
+  std::vector<Attributes> result(count);
+  const auto* items = list != nullptr ? list->as<std::vector<Attribute>>() : nullptr;
+  for (size_t i = 0; items != nullptr && i < count && i < items->size(); ++i) {
+    if (const auto* fields = (*items)[i].as<Attributes>()) result[i] = *fields;
+  }
+  return result;
+}
+
 }  // namespace
+
+Function function_from(Node& node) {
+  Function function{node.attributes.text("sym_name"), std::move(node.regions[0])};
+  function.parameter_attributes = dictionaries(node.attributes.find("arg_attrs"), function.body.parameters.size());
+  function.result_attributes = dictionaries(node.attributes.find("res_attrs"), function.body.results.size());
+  return function;
+}
 
 Type tensor_type(Type element, Ints shape) {
   if (element.dtype == DType::Token || !element.shape.empty()) {

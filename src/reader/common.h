@@ -16,6 +16,9 @@ std::optional<Op> resolve_op(std::string_view name, Attributes& attributes);
 // filled in. Those that the row does not list are dropped, except on a custom call.
 void normalize_attributes(Node& node);
 
+// Takes the function that a generic func op, with its one region, defines.
+Function function_from(Node& node);
+
 // A tensor type, checked against the limits.
 Type tensor_type(Type element, Ints shape);
 // A tuple type, checked against the limits.

@@ -156,6 +156,11 @@ void fill_defaults(Node& node) {
   }
 }
 
+// A wish for accuracy, which the verifier checks and the compiler meets or exceeds anyway.
+bool is_hint(const Attributes::Entry& entry) {
+  return (entry.first == "algorithm" || entry.first == "result_accuracy") && entry.second.as<Attributes>() != nullptr;
+}
+
 // Once flat, a list no longer shows that it was written with the wrong shape.
 void check_list_shape(const Node& node, const Attributes::Entry& entry) {
   const auto* literal = entry.second.as<Literal>();
@@ -197,16 +202,18 @@ std::optional<Op> resolve_op(std::string_view name, Attributes& attributes) {
 void normalize_attributes(Node& node) {
   const std::vector<AttributeInfo>& rows = info(node.op).attributes;
   std::vector<Attributes::Entry>& entries = node.attributes.entries();
-  if (rows.empty()) {
-    entries.clear();
-    return;
-  }
+  if (rows.empty() && entries.empty()) return;
   flatten_structs(node.attributes);
+  if (const Attribute* segments = node.op == Op::ChloScan ? node.attributes.find("operandSegmentSizes") : nullptr) {
+    const Ints sizes = as_ints(*segments).value_or(Ints());
+    if (sizes.size() == 2) node.attributes.set("carries", sizes[1]);
+  }
   const auto row_of = [&](const Attributes::Entry& entry) {
     return std::ranges::find(rows, entry.first, &AttributeInfo::name);
   };
   if (node.op != Op::CustomCall) {
-    std::erase_if(entries, [&](const Attributes::Entry& entry) { return row_of(entry) == rows.end(); });
+    std::erase_if(entries,
+                  [&](const Attributes::Entry& entry) { return row_of(entry) == rows.end() && !is_hint(entry); });
   }
   for (Attributes::Entry& entry : entries) {
     const auto row = row_of(entry);

@@ -15,9 +15,4 @@ Value apply_identities(Node& node);
 // Turns an op on splats or on small constants into a constant.
 void fold_constants(Node& node);
 
-// The value of a Constant, and otherwise null.
-inline const Literal* constant_of(Value value) {
-  return value.node->op == Op::Constant ? &value.node->attributes.literal("value") : nullptr;
-}
-
 }  // namespace canter

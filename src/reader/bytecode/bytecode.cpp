@@ -1,6 +1,7 @@
 #include "reader/bytecode/bytecode.h"
 
 #include "ir/builder.h"
+#include "ir/verify/verify.h"
 #include "reader/bytecode/entries.h"
 #include "reader/bytecode/op_forms.h"
 #include "reader/common.h"
@@ -30,15 +31,6 @@ void skip_use_orders(Cursor& cursor, size_t values) {
     if (values > 1) cursor.varint();
     for (uint64_t uses = cursor.flagged().value; uses > 0; --uses) cursor.varint();
   }
-}
-
-std::vector<Attributes> dictionaries(const Attribute* list, size_t count) {
-  std::vector<Attributes> result(count);
-  const auto* items = list != nullptr ? list->as<std::vector<Attribute>>() : nullptr;
-  for (size_t i = 0; items != nullptr && i < count && i < items->size(); ++i) {
-    if (const auto* fields = (*items)[i].as<Attributes>()) result[i] = *fields;
-  }
-  return result;
 }
 
 class Reader {
@@ -81,7 +73,7 @@ class Reader {
         region->results = std::move(node->operands);
         returned = true;
       } else if (form.role == Role::Function) {
-        add_function(*node);
+        if (!node->regions.empty()) module_.functions.push_back(function_from(*node));
       } else if (form.role == Role::Module) {
         if (node->attributes.find("sym_name") != nullptr) module_.name = node->attributes.text("sym_name");
         node->attributes.erase("sym_name");
@@ -166,15 +158,6 @@ class Reader {
     }
   }
 
-  void add_function(Node& node) {
-    if (node.regions.empty()) return;  // A declaration: calling it is an error.
-    Function& function = module_.functions.emplace_back();
-    function.name = node.attributes.text("sym_name");
-    function.body = std::move(node.regions[0]);
-    function.parameter_attributes = dictionaries(node.attributes.find("arg_attrs"), function.body.parameters.size());
-    function.result_attributes = dictionaries(node.attributes.find("res_attrs"), function.body.results.size());
-  }
-
   const Container& file_;
   Module& module_;
   Entries entries_;
@@ -192,6 +175,7 @@ Module read_bytecode(std::string_view data, std::string_view file_name) {
   try {
     const bytecode::Container file = bytecode::read_container(data);
     bytecode::Reader(file, module).read();
+    verify(module);
   } catch (const Error& error) {
     fail(error.kind(), "{}: {}", file_name, error.what());
   }

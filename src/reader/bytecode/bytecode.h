@@ -9,7 +9,7 @@ namespace canter {
 
 bool is_bytecode(std::string_view data);
 
-// Reads a module, with its attributes normalised but not verified.
+// Reads and verifies a module.
 Module read_bytecode(std::string_view data, std::string_view file_name);
 
 }  // namespace canter

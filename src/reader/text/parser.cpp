@@ -1,0 +1,309 @@
+#include "reader/text/parser.h"
+
+#include <algorithm>
+
+#include "ir/builder.h"
+#include "ir/limits.h"
+#include "ir/verify/verify.h"
+#include "reader/common.h"
+#include "reader/text/text.h"
+
+namespace canter {
+namespace text {
+namespace {
+
+bool is_return(std::string_view name) {
+  return name == "return" || name == "func.return" || name == "stablehlo.return" || name == "mhlo.return" ||
+         name == "sdy.return";
+}
+
+}  // namespace
+
+SourceLocation Parser::here() {
+  peek();
+  if (offset() < counted_) {
+    counted_ = line_start_ = 0;
+    line_ = 1;
+  }
+  const std::string_view before = text().substr(0, offset());
+  for (size_t end = before.find('\n', counted_); end != std::string_view::npos; end = before.find('\n', end + 1)) {
+    line_start_ = end + 1;
+    ++line_;
+  }
+  counted_ = offset();
+  return {std::string(file_name_), line_, static_cast<int>(offset() - line_start_) + 1, ""};
+}
+
+void Parser::read_file() {
+  while (!done()) {
+    if (!accept_definition()) module_item();
+  }
+}
+
+void Parser::use_source_locations() {
+  for (const auto& [node, start] : source_locations_) {
+    SourceLocation place = location_at(start);
+    if (place.file.empty()) place = {node->location->file, node->location->line, node->location->column, place.name};
+    node->location = module_.new_location(std::move(place));
+  }
+}
+
+void Parser::module_item() {
+  const Nesting nesting(depth_);
+  if (accept_word("module") || accept_word("builtin.module")) {
+    if (peek() == '@') module_.name = symbol();
+    if (accept_word("attributes")) dictionary(module_.attributes = {});
+    module_body();
+  } else if (accept_word("func.func")) {
+    pretty_function();
+  } else if (accept_word("sdy.mesh")) {
+    symbol();
+    expect("=");
+    skip_brackets();
+    if (peek() == '{') skip_brackets();
+  } else if (accept("\"func.func\"")) {
+    generic_function();
+  } else if (const bool is_module = accept("\"builtin.module\""); is_module || accept("\"sdy.mesh\"")) {
+    Attributes attributes;
+    skip_brackets();
+    if (accept("<")) {
+      dictionary(attributes);
+      expect(">");
+    }
+    if (accept("(")) {
+      module_body();
+      expect(")");
+    }
+    optional_dictionary(attributes);
+    expect(":");
+    attribute();
+    if (is_module && attributes.find("sym_name") != nullptr) module_.name = attributes.text("sym_name");
+    attributes.erase("sym_name");
+    if (is_module) module_.attributes = std::move(attributes);
+  } else {
+    expected("a module or a function");
+  }
+  skip_location();
+}
+
+void Parser::module_body() {
+  expect("{");
+  if (peek() == '^') {
+    name('^');
+    expect(":");
+  }
+  while (!accept("}")) module_item();
+}
+
+void Parser::pretty_function() {
+  if (!accept_word("public") && !accept_word("private")) accept_word("nested");
+  Function function;
+  function.name = symbol();
+  Parameters parameters;
+  expect("(");
+  list(")", [&] {
+    parameters.push_back(peek() == '%' ? parameter() : Parameter{"", type()});
+    optional_dictionary(function.parameter_attributes.emplace_back());
+    skip_location();
+  });
+  std::vector<Type> results;
+  if (accept("->")) {
+    if (!accept("(")) {
+      results.push_back(type());
+    } else {
+      list(")", [&] {
+        results.push_back(type());
+        optional_dictionary(function.result_attributes.emplace_back());
+      });
+    }
+  }
+  if (accept_word("attributes")) skip_brackets();
+  if (peek() != '{' || looking_at("{-#")) return;  // A declaration: calling it is an error.
+  function.body = region(std::move(parameters));
+  add_function(std::move(function), results);
+}
+
+void Parser::generic_function() {
+  Node& node = *module_.new_node(Op::Parameter);
+  generic_op(node);
+  const Attribute* signature = node.attributes.find("function_type");
+  const Type* type = signature != nullptr ? signature->as<Type>() : nullptr;
+  if (node.regions.size() != 1 || type == nullptr || !type->tuple || type->tuple->size() != 2 ||
+      !type->tuple->back().tuple) {
+    fail(ErrorKind::Invalid, "a function needs one region and a function_type");
+  }
+  add_function(function_from(node), *type->tuple->back().tuple);
+}
+
+void Parser::add_function(Function function, const std::vector<Type>& results) {
+  if (types_of(function.body.results) != results) {
+    fail(ErrorKind::Invalid, "@{} is declared to return {}, but returns {}", function.name, to_string(results),
+         to_string(types_of(function.body.results)));
+  }
+  function.result_attributes.resize(results.size());
+  module_.functions.push_back(std::move(function));
+}
+
+Parser::Parameter Parser::parameter() {
+  const std::string_view own_name = name('%');
+  expect(":");
+  return {own_name, type()};
+}
+
+Parser::Parameters Parser::parameter_list() {
+  Parameters parameters;
+  expect("(");
+  list(")", [&] {
+    parameters.push_back(parameter());
+    skip_location();
+  });
+  return parameters;
+}
+
+Region Parser::region(Parameters parameters) {
+  const Nesting nesting(depth_);
+  const size_t outer_names = names_.size();
+  expect("{");
+  if (peek() == '^') {
+    name('^');
+    if (peek() == '(') parameters = parameter_list();
+    expect(":");
+  }
+  Region result;
+  for (Parameter& parameter : parameters) {
+    define(parameter.name, {Builder(module_, result).parameter(std::move(parameter.type)), 1});
+  }
+  for (bool returned = false; !returned;) {
+    if (peek() == '}') fail(ErrorKind::Invalid, "a region must end in a return");
+    op(result, returned);
+  }
+  expect("}");
+  for (; names_.size() > outer_names; names_.pop_back()) values_.erase(names_.back());
+  return result;
+}
+
+void Parser::define(std::string_view name, Definition definition) {
+  if (!values_.emplace(name, definition).second) fail(ErrorKind::Invalid, "%{} is defined twice", name);
+  names_.push_back(name);
+}
+
+Value Parser::operand() {
+  const Scanner start = *this;
+  const std::string_view used = name('%');
+  const int64_t index = accept("#") ? decimal() : 0;
+  const auto found = values_.find(used);
+  if (found == values_.end() || index >= found->second.count) {
+    static_cast<Scanner&>(*this) = start;
+    fail(ErrorKind::Invalid, "%{}{} is not defined here", used, index > 0 ? fmt::format("#{}", index) : "");
+  }
+  return {found->second.first.node, found->second.first.index + static_cast<int>(index)};
+}
+
+void Parser::operand_list(Node& node) {
+  expect("(");
+  list(")", [&] { node.operands.push_back(operand()); });
+}
+
+void Parser::region_list(Node& node) {
+  expect("(");
+  list(")", [&] { node.regions.push_back(region()); });
+}
+
+void Parser::op(Region& region, bool& returned) {
+  Node& node = *module_.new_node(Op::Parameter);
+  node.location = module_.new_location(here());
+  std::vector<std::pair<std::string_view, int64_t>> results;
+  int64_t named = 0;
+  if (peek() == '%') {
+    list("=", [&] {
+      const std::string_view result = name('%');
+      results.emplace_back(result, accept(":") ? std::min(decimal(), kMaxMembers) : 1);
+      named += results.back().second;
+    });
+  }
+  const Scanner start = *this;
+  const bool generic = peek() == '"';
+  const std::string_view op_name = generic ? raw_string() : word();
+  returned = is_return(op_name);
+  if (!returned) {
+    const std::optional<Op> op = resolve_op(op_name, node.attributes);
+    if (!op) {
+      static_cast<Scanner&>(*this) = start;
+      fail(ErrorKind::Unsupported, "{}: Canter does not know this op", op_name);
+    }
+    node.op = *op;
+  }
+  if (generic) {
+    generic_op(node);
+  } else if (returned) {
+    pretty_return(node);
+  } else {
+    pretty_op(node);
+  }
+  if (const std::optional<size_t> source = skip_location()) source_locations_.emplace_back(&node, *source);
+  if (returned) {
+    region.results = std::move(node.operands);
+    return;
+  }
+  if (named != 0 && named != std::ssize(node.types)) {
+    fail_at(node, ErrorKind::Invalid, fmt::format("it has {} results, but {} are named", node.types.size(), named));
+  }
+  normalize_attributes(node);
+  region.nodes.push_back(&node);
+  int index = 0;
+  for (const auto& [result, count] : results) {
+    define(result, {node.result(index), count});
+    index += static_cast<int>(count);
+  }
+}
+
+void Parser::generic_op(Node& node) {
+  operand_list(node);
+  if (accept("<")) {
+    dictionary(node.attributes);
+    expect(">");
+  }
+  if (peek() == '(') region_list(node);
+  optional_dictionary(node.attributes);
+  expect(":");
+  function_type(node);
+}
+
+void Parser::function_type(Node& node) {
+  if (peek() != '(') expected("'('");
+  check_operand_types(node, type_list());
+  expect("->");
+  node.types = type_list();
+}
+
+void Parser::check_operand_types(const Node& node, const std::vector<Type>& declared) {
+  if (std::ranges::equal(node.operands, declared, {}, &Value::type)) return;
+  const std::string message = fmt::format("the operands are {}, but are written as {}",
+                                          to_string(types_of(node.operands)), to_string(declared));
+  if (node.op == Op::Parameter) fail(ErrorKind::Invalid, "{}", message);
+  fail_at(node, ErrorKind::Invalid, message);
+}
+
+}  // namespace text
+
+Module read_text(std::string_view data, std::string_view file_name) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (data.starts_with(kByteOrderMark)) data.remove_prefix(kByteOrderMark.size());
+  if (data.starts_with("\xFF\xFE") || data.starts_with("\xFE\xFF")) {
+    fail(ErrorKind::Invalid, "{}: the text is UTF-16; save it as UTF-8", file_name);
+  }
+  Module module;
+  text::Parser parser(data, file_name, module);
+  try {
+    parser.read_file();
+    verify(module);
+    parser.use_source_locations();
+  } catch (const Error& error) {
+    if (std::string_view(error.what()).starts_with(fmt::format("{}:", file_name))) throw;
+    const SourceLocation place = parser.here();
+    fail(error.kind(), "{}: {}", to_string(&place), error.what());
+  }
+  return module;
+}
+
+}  // namespace canter
