@@ -1,0 +1,22 @@
+"""These tests run JAX on Canter, with XLA:CPU beside it as a reference."""
+
+import os
+from collections.abc import Iterator
+
+import pytest
+
+os.environ["JAX_PLATFORMS"] = "canter,cpu"
+os.environ["KERAS_BACKEND"] = "jax"
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_cache(tmp_path_factory: pytest.TempPathFactory) -> None:
+    os.environ["CANTER_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def x64() -> Iterator[None]:
+    import jax
+
+    with jax.enable_x64(True):
+        yield
