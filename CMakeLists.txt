@@ -37,6 +37,7 @@ target_link_libraries(canter_cpu PRIVATE canter_llvm)
 canter_stage(compiler optimize plan cpu)
 canter_stage(pjrt reader compiler routines)
 canter_stage(cli reader compiler routines)
+set_source_files_properties(src/cli/main.cpp PROPERTIES COMPILE_DEFINITIONS CANTER_VERSION="${PROJECT_VERSION}")
 
 # The plugin and the command are one library, so that LLVM ships once. It exports only what exports.map lists.
 add_library(canter SHARED $<TARGET_OBJECTS:canter_pjrt> $<TARGET_OBJECTS:canter_cli>)

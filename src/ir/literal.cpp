@@ -71,6 +71,13 @@ Literal Literal::with_type(Type type) const {
   return result;
 }
 
+Literal Literal::dense() const {
+  if (std::ssize(*bytes_) == type_.bytes()) return *this;
+  std::vector<std::byte> bytes(type_.bytes());
+  for (auto next = bytes.begin(); next != bytes.end();) next = std::ranges::copy(*bytes_, next).out;
+  return {type_, std::move(bytes)};
+}
+
 bool Literal::is_splat() const { return std::ssize(*bytes_) == byte_width(type_.dtype); }
 
 uint64_t Literal::bits(int64_t index) const {

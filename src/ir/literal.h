@@ -25,6 +25,9 @@ class Literal {
   // The same bytes as another type: one of as many bytes, or of any shape for a splat.
   Literal with_type(Type type) const;
 
+  // The same value with every element stored.
+  Literal dense() const;
+
   const Type& type() const { return type_; }
   bool is_splat() const;  // True for any one-element literal too.
   std::span<const std::byte> bytes() const { return *bytes_; }

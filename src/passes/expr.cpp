@@ -36,10 +36,4 @@ Expr is_negative(Expr x) { return x.bitcast(signed_type(bit_width(x.dtype()))) <
 
 Expr with_sign(Expr magnitude, Expr sign) { return select(is_negative(sign), -magnitude, magnitude); }
 
-Expr polynomial(Expr x, std::span<const double> coefficients) {
-  Expr sum = x.like(coefficients[0]);
-  for (double coefficient : coefficients.subspan(1)) sum = sum * x + coefficient;
-  return sum;
-}
-
 }  // namespace canter::expr

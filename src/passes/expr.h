@@ -1,8 +1,6 @@
 // Formulas over tensors, written with C++'s operators.
 #pragma once
 
-#include <span>
-
 #include "ir/builder.h"
 
 namespace canter::expr {
@@ -76,7 +74,5 @@ Expr is_inf(Expr x);
 Expr is_negative(Expr x);
 // `magnitude`, negated where `sign` is negative.
 Expr with_sign(Expr magnitude, Expr sign);
-// The coefficients run from the highest power down.
-Expr polynomial(Expr x, std::span<const double> coefficients);
 
 }  // namespace canter::expr

@@ -19,23 +19,28 @@ struct Pass {
 };
 
 constexpr Pass kPasses[] = {
-    {"flatten-tuples", flatten_tuples},
     {"promote-operands", promote_operands},
     {"lower-quantized", lower_quantized},
+    {"resolve-custom-calls", resolve_custom_calls},
     {"lower-library", lower_library},
     {"decompose-ops", decompose_ops},
+    {"split-complex", split_complex},
+    {"expand-functions", expand_functions},
     {"normalize-elementwise", normalize_elementwise},
     {"remove-empty-tensors", remove_empty_tensors},
     {"refuse-other-ops", refuse_other_ops},
+    {"sequence-combiners", sequence_combiners},
     {"simplify", simplify},
 };
 
 }  // namespace
 
-void lower_to_core(Module& module, std::string_view entry, const std::vector<Attribute>& /*arguments*/, Dump& dump) {
+void lower_to_core(Module& module, std::string_view entry, const std::vector<Attribute>& arguments, Dump& dump) {
   const auto print = [&] { return to_string(module); };
   dump.stage("input", [] {}, print);
   dump.stage("inline-calls", [&] { inline_calls(module, entry); }, print);
+  dump.stage("flatten-tuples", [&] { flatten_tuples(module); }, print);
+  dump.stage("refine-shapes", [&] { refine_shapes(module, arguments); }, print);
   for (const Pass& pass : kPasses) dump.stage(pass.name, [&] { pass.run(module); }, print);
 }
 

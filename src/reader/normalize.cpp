@@ -186,6 +186,7 @@ std::optional<Op> resolve_op(std::string_view name, Attributes& attributes) {
   if (name.starts_with("check.")) {
     attributes.set("call_target_name", std::string(name));
     attributes.set("has_side_effect", true);
+    attributes.set("is_check_op", true);
     return Op::CustomCall;
   }
   if (constexpr std::string_view kPrefix = "chlo.broadcast_"; name.starts_with(kPrefix)) {

@@ -1,12 +1,34 @@
 #include "reader/reader.h"
 
 #include "reader/bytecode/bytecode.h"
+#include "reader/text/syntax.h"
 #include "reader/text/text.h"
 
 namespace canter {
 
 Module read_module(std::string_view data, std::string_view file_name) {
   return is_bytecode(data) ? read_bytecode(data, file_name) : read_text(data, file_name);
+}
+
+Type read_type(std::string_view text) {
+  text::Syntax syntax(text);
+  Type type = syntax.type();
+  if (!syntax.done()) syntax.expected("the end of the type");
+  return type;
+}
+
+Literal read_elements(std::string_view text, const Type& type) {
+  text::Scanner scanner(text);
+  std::vector<std::byte> bytes;
+  int64_t count = 0;
+  for (; !scanner.done(); ++count) {
+    if (count > 0) scanner.expect(",");
+    text::append_number(scanner, type.dtype, bytes);
+  }
+  if (count != 1 && count != type.size()) {
+    fail(ErrorKind::Invalid, "a {} needs one element or {}, found {}", to_string(type), type.size(), count);
+  }
+  return {type, std::move(bytes)};
 }
 
 }  // namespace canter

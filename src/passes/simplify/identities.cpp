@@ -8,7 +8,8 @@ namespace {
 // Whether every element is `number`, with the same sign if that is a float zero.
 bool is_splat_of(Value value, double number) {
   const Literal* literal = constant_of(value);
-  if (literal == nullptr || !literal->is_splat() || literal->real(0) != number) return false;
+  if (literal == nullptr || !literal->is_splat() || is_complex(value.dtype()) || literal->real(0) != number)
+    return false;
   return !is_float(value.dtype()) || std::signbit(literal->real(0)) == std::signbit(number);
 }
 
@@ -46,7 +47,8 @@ Value apply_identities(Node& node) {
       if (is_splat_of(operands[0], 0)) return operands[2];
       return is_splat_of(operands[0], 1) || operands[1] == operands[2] ? operands[1] : Value();
     case Op::BitcastConvert:
-      if (operands[0].node->op == Op::BitcastConvert) node.operands = operands[0].node->operands;
+      if (operands[0].node->op == Op::BitcastConvert && operands[0].shape() == node.type().shape)
+        node.operands = operands[0].node->operands;
       [[fallthrough]];
     case Op::Convert: return operands[0].dtype() == node.type().dtype ? operands[0] : Value();
     default: return {};

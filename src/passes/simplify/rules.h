@@ -12,6 +12,9 @@ Value merge_views(Node& node);
 // Identities such as x * 1 that hold for every bit pattern but a NaN's payload.
 Value apply_identities(Node& node);
 
+// Whether the evaluator can run the node, and quickly.
+bool is_foldable(const Node& node);
+
 // Turns an op on splats or on small constants into a constant.
 void fold_constants(Node& node);
 

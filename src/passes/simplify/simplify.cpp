@@ -81,7 +81,8 @@ class Simplifier {
     if (node.op == Op::Case && inline_known_branch(node)) return;
     if (node.op == Op::While && drop_invariant_carries(node)) return;
     for (Region& nested : node.regions) Simplifier(module_, nested).run();
-    if (node.types.size() == 1 && !node.operands.empty() && node.op != Op::While && node.op != Op::CustomCall) {
+    if (node.types.size() == 1 && !node.operands.empty() && node.op != Op::While && node.op != Op::CustomCall &&
+        node.type().size() > 0) {
       const Value same = info(node.op).kind == OpKind::Elementwise ? apply_identities(node) : merge_views(node);
       if (same) {
         node.replacement = {same};

@@ -7,18 +7,6 @@
 namespace canter::text {
 namespace {
 
-void append_number(Scanner& scanner, DType dtype, std::vector<std::byte>& bytes) {
-  if (!is_complex(dtype)) {
-    append_element(bytes, dtype, element_bits(scanner, dtype));
-    return;
-  }
-  for (const char* before : {"(", ","}) {
-    scanner.expect(before);
-    append_number(scanner, part_type(dtype), bytes);
-  }
-  scanner.expect(")");
-}
-
 void append_rows(Scanner& scanner, const Type& type, int64_t dimension, std::vector<std::byte>& bytes) {
   if (dimension == type.rank()) {
     append_number(scanner, type.dtype, bytes);
@@ -49,6 +37,18 @@ uint64_t element_bits(Scanner& scanner, DType dtype) {
                                      : width >= 64 || bits >> width == 0;
   if (!fits) fail(ErrorKind::Invalid, "{} does not fit {}", number, info(dtype).name);
   return bits;
+}
+
+void append_number(Scanner& scanner, DType dtype, std::vector<std::byte>& bytes) {
+  if (!is_complex(dtype)) {
+    append_element(bytes, dtype, element_bits(scanner, dtype));
+    return;
+  }
+  for (const char* before : {"(", ","}) {
+    scanner.expect(before);
+    append_number(scanner, part_type(dtype), bytes);
+  }
+  scanner.expect(")");
 }
 
 Literal dense_elements(Scanner& scanner, const Type& type) {

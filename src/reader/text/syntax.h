@@ -57,6 +57,8 @@ class Syntax : public Scanner {
 
 // The bits of a number of type `dtype`.
 uint64_t element_bits(Scanner& scanner, DType dtype);
+// Appends one element to a literal's bytes. A complex one is written "(re, im)".
+void append_number(Scanner& scanner, DType dtype, std::vector<std::byte>& bytes);
 // The contents of "dense<...>", which the scanner is at.
 Literal dense_elements(Scanner& scanner, const Type& type);
 // The bytes that "0x..." spells.

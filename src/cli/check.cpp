@@ -1,0 +1,128 @@
+#include <algorithm>
+#include <cstdio>
+
+#include "cli/commands.h"
+#include "cli/execute.h"
+#include "cli/expectation.h"
+#include "passes/passes.h"
+#include "reader/bytecode/bytecode.h"
+#include "support/reproducer.h"
+
+namespace canter::cli {
+namespace {
+
+// The programs between "// -----" lines. Blank lines stand for what precedes each, so that places stay right.
+std::vector<Source> split_cases(const Source& file) {
+  constexpr std::string_view kMarker = "\n// -----";
+  if (is_bytecode(file.data)) return {file};
+  std::vector<Source> cases;
+  size_t lines = 0;
+  for (size_t start = 0; start < file.data.size();) {
+    const size_t end = std::min(file.data.find(kMarker, start + 1), file.data.size());
+    const std::string_view text = std::string_view(file.data).substr(start, end - start);
+    const bool has_code = text.find("func") != std::string_view::npos || (start == 0 && end == file.data.size());
+    if (has_code) cases.push_back({file.name, std::string(lines, '\n').append(text)});
+    lines += std::ranges::count(text, '\n');
+    start = end;
+  }
+  return cases.empty() ? std::vector{file} : cases;
+}
+
+struct Check {
+  Node node;
+  SourceLocation place;                        // The module, which owns the node's own, is gone once it has run.
+  std::vector<std::optional<Literal>> values;  // Each is empty if the program computes it.
+};
+
+// Takes the checks out of the function, and has it return the values that they compare.
+std::vector<Check> take_checks(Invocation& invocation) {
+  Region& body = invocation.function().body;
+  const std::vector<Node*> outermost = body.nodes;
+  std::vector<Check> checks;
+  Values compared;
+  rewrite(invocation.module, [&](Builder& builder, Node& node) -> std::optional<Values> {
+    if (!is_check(node)) return std::nullopt;
+    if (std::ranges::find(outermost, &node) == outermost.end()) {
+      fail_at(node, ErrorKind::Unsupported, "a check cannot be inside a loop or a branch");
+    }
+    Check& check = checks.emplace_back(Check{node, node.location != nullptr ? *node.location : SourceLocation(), {}});
+    for (Value operand : node.operands) {
+      const Literal* constant = constant_of(operand);
+      check.values.push_back(constant != nullptr ? std::optional(*constant) : std::nullopt);
+      if (constant == nullptr) compared.push_back(operand);
+    }
+    if (node.attributes.find("value") != nullptr) check.values.emplace_back(node.attributes.literal("value"));
+    if (check.values.size() != 2)
+      fail_at(node, ErrorKind::Unsupported, node.attributes.text("call_target_name") + " does not compare two values");
+    Values passed;
+    for (const Type& type : node.types) passed.push_back(builder.splat(type, 1));
+    return passed;
+  });
+  body.results = compared;
+  invocation.function().result_attributes.assign(compared.size(), {});
+  remove_dead_nodes(invocation.module);
+  return checks;
+}
+
+// Turns the function's constants into arguments, so that nothing is folded while compiling.
+void pass_constants_as_arguments(Invocation& invocation) {
+  Function& function = invocation.function();
+  std::erase_if(function.body.nodes, [&](Node* node) {
+    if (node->op != Op::Constant) return false;
+    invocation.arguments.push_back(node->attributes.literal("value"));
+    node->op = Op::Parameter;
+    node->attributes = {};
+    function.body.parameters.push_back(node->result());
+    return true;
+  });
+  function.parameter_attributes.resize(function.body.parameters.size());
+}
+
+void check_case(const Source& source, bool use_evaluator) {
+  Invocation invocation = bind_inputs(read_function(source, ""), {});
+  std::vector<Check> checks = take_checks(invocation);
+  if (checks.empty()) fail(ErrorKind::Invalid, "@{} has no check.* op", invocation.function().name);
+  pass_constants_as_arguments(invocation);
+  const std::vector<Literal> results = execute(std::move(invocation), use_evaluator);
+  auto next = results.begin();
+  for (Check& check : checks) {
+    for (std::optional<Literal>& value : check.values) {
+      if (!value) value = *next++;
+    }
+    check.node.location = &check.place;
+    require_match(check.node, *check.values[0], *check.values[1]);
+  }
+}
+
+}  // namespace
+
+int check(const CheckOptions& options) {
+  int passed = 0;
+  int failed = 0;
+  const auto attempt = [&](const std::string& where, const std::function<void()>& work) {
+    try {
+      work();
+    } catch (const std::exception& error) {
+      const std::string message = explain(error);
+      const bool names_file = message.starts_with(where.substr(0, where.rfind(':')));
+      std::printf("FAIL %s%s\n", names_file ? "" : (where + ": ").c_str(), message.c_str());
+      std::fflush(stdout);
+      ++failed;
+    }
+  };
+  for (const std::string& path : options.files) {
+    std::vector<Source> cases;
+    attempt(path, [&] { cases = split_cases(read_source(path)); });
+    for (const Source& source : cases) {
+      const size_t line = std::min(source.data.find_first_not_of('\n'), source.data.size()) + 1;
+      attempt(fmt::format("{}:{}", source.name, line), [&] {
+        with_reproducer(source.data, [&] { check_case(source, options.evaluator); });
+        ++passed;
+      });
+    }
+  }
+  std::printf("%d passed, %d failed\n", passed, failed);
+  return failed == 0 ? 0 : 1;
+}
+
+}  // namespace canter::cli

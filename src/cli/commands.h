@@ -1,0 +1,35 @@
+// The subcommands of `canter`. Each returns the exit status, or throws.
+#pragma once
+
+#include <exception>
+#include <string>
+#include <vector>
+
+#include "cli/invocation.h"
+
+namespace canter::cli {
+
+struct RunOptions {
+  ProgramOptions program;
+  std::vector<std::string> outputs;
+  bool evaluator = false;
+};
+int run(const RunOptions& options);
+
+struct CheckOptions {
+  std::vector<std::string> files;
+  bool evaluator = false;
+};
+int check(const CheckOptions& options);
+
+struct DumpOptions {
+  ProgramOptions program;
+  bool core = false;
+  std::string folder;
+};
+int dump(const DumpOptions& options);
+
+// What to tell the user about a failure.
+std::string explain(const std::exception& error);
+
+}  // namespace canter::cli

@@ -1,0 +1,91 @@
+#include "cli/invocation.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "ir/verify/rules.h"
+#include "passes/passes.h"
+#include "reader/npy.h"
+#include "reader/reader.h"
+#include "support/file.h"
+
+namespace canter::cli {
+namespace {
+
+// Floats in [-1, 1) and integers in [0, 8), the same for each seed on every machine.
+Literal random_literal(const Type& type, size_t seed) {
+  std::mt19937_64 random(seed);
+  const DType part = part_type(type.dtype);
+  std::vector<std::byte> bytes;
+  bytes.reserve(type.bytes());
+  while (std::ssize(bytes) < type.bytes()) {
+    const uint64_t bits = random();
+    append_element(
+        bytes, part,
+        is_float(part) ? encode_float(part, std::ldexp(static_cast<double>(bits >> 11), -52) - 1) : bits >> 61);
+  }
+  return {type, std::move(bytes)};
+}
+
+// "2x3xf32=1", "2x3xf32=1,2,3,4,5,6" or "2x3xf32=random".
+Literal made_input(std::string_view description, size_t index) {
+  const size_t equals = description.find('=');
+  const Type type = read_type(fmt::format("tensor<{}>", description.substr(0, equals)));
+  if (!type.is_static()) fail(ErrorKind::Invalid, "every size must be given");
+  const std::string_view values = description.substr(equals + 1);
+  return values == "random" ? random_literal(type, index) : read_elements(values, type);
+}
+
+Literal read_input(const std::string& input, const Type& wanted, size_t index) {
+  const bool is_made = input.find('=') != std::string::npos && !input.ends_with(".npy");
+  const std::string data = is_made ? "" : read_source(input).data;
+  try {
+    Literal value = is_made ? made_input(input, index) : read_npy(data, wanted.dtype);
+    if (value.type().dtype != wanted.dtype || !rules::compatible(value.type().shape, wanted.shape)) {
+      fail(ErrorKind::Invalid, "argument {} must be a {}, found {}", index, to_string(wanted), to_string(value.type()));
+    }
+    return value;
+  } catch (const Error& error) {
+    fail(error.kind(), "{}: {}", input, error.what());
+  }
+}
+
+}  // namespace
+
+Source read_source(const std::string& path) {
+  if (path == "-") return {"<stdin>", read_standard_input()};
+  return {path, read_file(path)};
+}
+
+Module read_function(const Source& source, const std::string& name) {
+  Module module = read_module(source.data, source.name);
+  const std::string entry = !name.empty() ? name : module.functions.size() == 1 ? module.functions[0].name : "main";
+  inline_calls(module, entry);
+  return module;
+}
+
+Invocation bind_inputs(Module module, const std::vector<std::string>& inputs) {
+  Invocation invocation{std::move(module), {}};
+  const Function& function = invocation.function();
+  flatten_tuples(invocation.module);
+  std::vector<Type> wanted = types_of(function.body.parameters);
+  std::erase_if(wanted, [](const Type& type) { return type.dtype == DType::Token; });
+  if (wanted.size() != inputs.size()) {
+    fail(ErrorKind::Invalid, "@{} takes {}, so it needs {} --input, found {}", function.name, to_string(wanted),
+         wanted.size(), inputs.size());
+  }
+  size_t next = 0;
+  for (Value parameter : function.body.parameters) {
+    if (parameter.dtype() == DType::Token) {
+      invocation.arguments.emplace_back(parameter.type(), std::vector<std::byte>());
+    } else {
+      invocation.arguments.push_back(read_input(inputs[next], parameter.type(), next));
+      ++next;
+    }
+  }
+  refine_shapes(invocation.module, {invocation.arguments.begin(), invocation.arguments.end()});
+  return invocation;
+}
+
+}  // namespace canter::cli

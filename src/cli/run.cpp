@@ -1,0 +1,75 @@
+#include <algorithm>
+#include <cstdio>
+
+#include "cli/commands.h"
+#include "cli/execute.h"
+#include "reader/npy.h"
+#include "support/file.h"
+#include "support/reproducer.h"
+
+namespace canter::cli {
+namespace {
+
+constexpr int64_t kMostPrinted = 1000;  // A larger tensor shows only the ends of each dimension.
+constexpr int64_t kEdge = 3;
+
+void print_elements(const Literal& value, size_t dimension, int64_t index, std::string& out) {
+  const Ints& shape = value.type().shape;
+  if (dimension == shape.size()) {
+    out += element_to_string(value, index);
+    return;
+  }
+  const std::string separator = dimension + 1 == shape.size() ? ", " : ",\n" + std::string(dimension + 1, ' ');
+  const int64_t length = shape[dimension];
+  out += '[';
+  for (int64_t i = 0; i < length; ++i) {
+    if (i > 0) out += separator;
+    if (i == kEdge && length > 2 * kEdge && value.type().size() > kMostPrinted) {
+      out += "..." + separator;
+      i = length - kEdge;
+    }
+    print_elements(value, dimension + 1, index * length + i, out);
+  }
+  out += ']';
+}
+
+void print(const Literal& value) {
+  std::string out = to_string(value.type()) + "\n";
+  if (value.type().size() == 0) {
+    out += "[]";
+  } else {
+    print_elements(value, 0, 0, out);
+  }
+  std::puts(out.c_str());
+}
+
+}  // namespace
+
+int run(const RunOptions& options) {
+  const Source source = read_source(options.program.file);
+  std::vector<Literal> results;
+  with_reproducer(source.data, [&] {
+    Invocation invocation = bind_inputs(read_function(source, options.program.function), options.program.inputs);
+    const Function& function = invocation.function();
+    const size_t tensors =
+        std::ranges::count_if(function.body.results, [](Value x) { return x.dtype() != DType::Token; });
+    if (!options.outputs.empty() && options.outputs.size() != tensors) {
+      fail(ErrorKind::Invalid, "@{} returns {}, so it needs {} --output, found {}", function.name,
+           to_string(types_of(function.body.results)), tensors, options.outputs.size());
+    }
+    results = execute(std::move(invocation), options.evaluator);
+  });
+  std::erase_if(results, [](const Literal& value) { return value.type().dtype == DType::Token; });
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (options.outputs.empty()) {
+      print(results[i]);
+    } else if (const std::string file = write_npy(results[i]); options.outputs[i] == "-") {
+      std::fwrite(file.data(), 1, file.size(), stdout);
+    } else {
+      write_file(options.outputs[i], file);
+    }
+  }
+  return 0;
+}
+
+}  // namespace canter::cli

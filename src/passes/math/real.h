@@ -1,0 +1,27 @@
+// Real functions that the core lacks, as formulas.
+#pragma once
+
+#include "passes/expr.h"
+
+namespace canter::expr {
+
+// These take f32 or f64.
+Expr asin(Expr x);
+Expr acos(Expr x);
+Expr asinh(Expr x);
+Expr acosh(Expr x);
+Expr atanh(Expr x);
+Expr sinh(Expr x);
+Expr cosh(Expr x);
+Expr hypot(Expr x, Expr y);
+
+// These take f64.
+Expr erfc(Expr x);
+Expr erf_inv(Expr x);
+Expr lgamma(Expr x);
+Expr digamma(Expr x);
+Expr polygamma(Expr n, Expr x);
+Expr zeta(Expr s, Expr q);
+Expr bessel_i1e(Expr x);
+
+}  // namespace canter::expr
