@@ -1,0 +1,80 @@
+// A kernel: what to compute at each point of a loop nest. Targets decide how.
+#pragma once
+
+#include <compare>
+#include <memory>
+#include <string>
+
+#include "kernel/expr.h"
+#include "kernel/traverse.h"
+
+namespace canter::kernel {
+
+// Where `guard` holds, element `index` of `buffer` becomes `value`.
+struct Store {
+  int buffer = 0;
+  Expr index;
+  Expr value;
+  Expr guard;
+};
+using Stores = std::vector<Store>;
+
+Exprs roots_of(const Stores& stores);
+Stores substitute(const Stores& stores, Substitution& substitution);
+
+struct Axis {
+  enum class Order : uint8_t {
+    Parallel,  // Its points share no element that is written.
+    Distinct,  // The same within one step of the serial axes, which come before it.
+    Serial,    // Its points run in order.
+  };
+  Expr var;
+  Order order = Order::Parallel;
+};
+
+// All stores of a point see memory as it was before any of them. Fusion counts on each expression being computed
+// outside of the inner axes that it does not use.
+struct Kernel {
+  std::shared_ptr<Pool> pool = std::make_shared<Pool>();
+  int buffer_count = 0;
+  std::vector<Axis> axes;
+  Stores stores;
+  bool in_place = false;  // It reads what it writes, so no point may run twice.
+
+  int64_t points() const;
+};
+
+// A copy in `pool`, with buffer i renamed to buffers[i] if these are given.
+Kernel import_kernel(const Kernel& kernel, std::shared_ptr<Pool> pool, const std::vector<int>& buffers = {});
+
+// Whether every load of buffer `read` is of the element that the same point stores to `written`.
+bool reads_only_what_it_writes(const Kernel& kernel, int read, int written);
+
+// Roughly how many operations a node costs for each element.
+int cost_of(Expr node);
+
+struct Work {
+  double operations = 0;  // By cost_of().
+  double flops = 0;
+  double bytes = 0;  // Each element that is touched, once.
+};
+Work work_of(const Kernel& kernel);
+
+// Axes this short are unrolled, as long as all such axes of a kernel with reductions make at most this many copies.
+constexpr int64_t kUnrolledPoints = 8;
+
+// Splits axes that are divided, then joins those that always move together, so that indices are as simple as can be.
+void normalize_axes(Kernel& kernel);
+
+struct Fingerprint {
+  uint64_t low = 0;
+  uint64_t high = 0;
+  auto operator<=>(const Fingerprint&) const = default;
+};
+Fingerprint fingerprint(std::span<const int64_t> words);
+Fingerprint fingerprint(const Kernel& kernel);
+
+std::string to_string(const Stores& stores, ExprPrinter& printer, const std::string& indent);
+std::string to_string(const Kernel& kernel);
+
+}  // namespace canter::kernel

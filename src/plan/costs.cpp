@@ -1,0 +1,105 @@
+#include "plan/costs.h"
+
+#include <algorithm>
+
+#include "plan/define.h"
+#include "plan/elementwise.h"
+
+namespace canter::plan {
+namespace {
+
+constexpr int kNobody = -1;  // No use seen yet.
+constexpr int kShared = -2;  // No one node owns it.
+
+void list_nodes(const Region& region, GraphFacts& facts) {
+  for (Node* node : region.nodes) {
+    if (is_opaque(node->op)) {
+      for (const Region& inner : node->regions) list_nodes(inner, facts);
+    }
+    facts.nodes[node->id] = {.region = &region, .position = static_cast<int>(facts.order.size())};
+    facts.order.push_back(node);
+  }
+}
+
+// Whether computing the node again computes its operands again too.
+bool passes_work_on(const Node& node) {
+  if (is_opaque(node.op) || is_always_root(node.op) || reduced_points(node) > kUnrolledReduction) return false;
+  return node.op != Op::BroadcastInDim || node.type().size() == node.operands[0].type().size();
+}
+
+// For each position, that of the nearest node that all its uses pass through.
+std::vector<int> find_owners(const GraphFacts& facts) {
+  std::vector<int> owners(facts.order.size(), kNobody);
+  auto common_owner = [&](int a, int b) {
+    for (int steps = 0; steps < 64 && a >= 0 && b >= 0; ++steps) {
+      if (a == b) return a;
+      int& earlier = a < b ? a : b;
+      earlier = owners[earlier];
+    }
+    return kShared;
+  };
+  for (int user = static_cast<int>(facts.order.size()) - 1; user >= 0; --user) {
+    const Node& node = *facts.order[user];
+    const bool passes = passes_work_on(node);
+    for (const Value& operand : node.operands) {
+      if (facts[operand.node].region == nullptr) continue;
+      int& owner = owners[facts[operand.node].position];
+      owner = !passes ? kShared : (owner == kNobody ? user : common_owner(owner, user));
+    }
+  }
+  return owners;
+}
+
+double source_bytes(const Node& node, const GraphFacts& facts) {
+  const auto own = static_cast<double>(node.types.empty() ? 0 : node.type().bytes());
+  if (node.op == Op::Iota || (node.op == Op::Constant && is_free(node))) return 0;
+  if (node.op == Op::Constant || is_opaque(node.op) || is_always_root(node.op) || reduced_points(node) > 1) return own;
+  double total = 0;
+  for (const Value& operand : node.operands) {
+    const NodeFacts& source = facts[operand.node];
+    const auto whole = static_cast<double>(operand.type().bytes());
+    const double bytes = source.region == nullptr ? whole : std::min(source.source_bytes, whole);
+    const bool takes_part = node.op == Op::Slice || node.op == Op::DynamicSlice;
+    total += takes_part ? std::min(bytes, bytes * own / std::max(whole, 1.0)) : bytes;
+  }
+  return total;
+}
+
+}  // namespace
+
+bool is_free(const Node& node) {
+  if (node.op == Op::Constant) {
+    return node.type().size() > 0 && node.attributes.literal("value").is_splat();
+  }
+  return info(node.op).kind == OpKind::View || node.op == Op::DynamicSlice;
+}
+
+double own_cost(const Node& node) {
+  if (is_free(node)) return 0;
+  if (info(node.op).kind == OpKind::Elementwise) return elementwise_cost(node);
+  if (node.op == Op::Concatenate) return 2 * static_cast<double>(node.operands.size());
+  if (node.op == Op::Iota) return 1;
+  const int64_t points = reduced_points(node);
+  return points > kUnrolledReduction ? 100 : 2 + static_cast<double>(points);
+}
+
+GraphFacts gather_facts(const Module& module, const Region& body) {
+  GraphFacts facts;
+  facts.nodes.resize(module.node_count());
+  list_nodes(body, facts);
+  const std::vector<int> owners = find_owners(facts);
+
+  std::vector<double> owned_work(facts.order.size());
+  for (size_t position = 0; position < facts.order.size(); ++position) {
+    const Node& node = *facts.order[position];
+    NodeFacts& own = facts.nodes[node.id];
+    own.source_bytes = source_bytes(node, facts);
+    if (is_opaque(node.op) || is_always_root(node.op)) continue;
+    const auto size = static_cast<double>(std::max<int64_t>(node.type().size(), 1));
+    own.cost = own_cost(node) + owned_work[position] / size;
+    if (owners[position] >= 0) owned_work[owners[position]] += own.cost * size;
+  }
+  return facts;
+}
+
+}  // namespace canter::plan

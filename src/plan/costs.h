@@ -1,0 +1,34 @@
+// What fusion needs to know about each node before it decides anything.
+#pragma once
+
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace canter::plan {
+
+struct NodeFacts {
+  const Region* region = nullptr;
+  int position = 0;  // In running order; the nodes of a loop's regions come just before the loop.
+  // Operations for each element, of the node and of everything that is computed for its sake alone.
+  double cost = 0;
+  // The bytes that its elements come from, if only elementwise ops and views lie between.
+  double source_bytes = 0;
+};
+
+struct GraphFacts {
+  std::vector<Node*> order;  // By position. Holds the nodes of While and Case regions, not those of combiners.
+  std::vector<NodeFacts> nodes;
+
+  const NodeFacts& operator[](const Node* node) const { return nodes[node->id]; }
+};
+
+GraphFacts gather_facts(const Module& module, const Region& body);
+
+// Whether a node costs nothing to compute again: it only changes an index, or is one constant.
+bool is_free(const Node& node);
+
+// Operations for each element of the node itself.
+double own_cost(const Node& node);
+
+}  // namespace canter::plan

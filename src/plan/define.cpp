@@ -1,0 +1,160 @@
+// Sources, elementwise ops and data movement at static places.
+#include "plan/define.h"
+
+#include <algorithm>
+#include <map>
+
+#include "kernel/index.h"
+#include "plan/elementwise.h"
+
+namespace canter::plan {
+namespace {
+
+using kernel::Expr;
+using kernel::Exprs;
+
+// Evaluates the nodes of a region in place, and leaves the rest to the context around it.
+class RegionContext final : public Context {
+ public:
+  RegionContext(Context& outer, const Region& region, const Exprs& arguments) : outer_(outer) {
+    for (size_t i = 0; i < arguments.size(); ++i) scalars_[region.parameters[i].node] = {arguments[i]};
+    for (const Node* node : region.nodes) {
+      if (node->op != Op::Constant) scalars_[node];
+    }
+  }
+
+  kernel::Pool& pool() override { return outer_.pool(); }
+  Expr nibble(Value bytes, Expr position) override { return outer_.nibble(bytes, position); }
+  Expr current(int index, Expr position) override { return outer_.current(index, position); }
+  Expr new_var(int64_t extent) override { return outer_.new_var(extent); }
+
+  Expr element(Value value, const Exprs& indices) override {
+    const auto found = scalars_.find(value.node);
+    if (found == scalars_.end()) return outer_.element(value, indices);
+    if (is_always_root(value.node->op)) {
+      fail_at(*value.node, ErrorKind::Unsupported, "this op cannot run inside the body of a reduction or scatter");
+    }
+    if (value.type().size() != 1) return define(*this, *value.node, indices)[value.index];
+    if (found->second.empty()) found->second = define(*this, *value.node, Exprs(indices.size(), pool().index(0)));
+    return found->second[value.index];
+  }
+
+ private:
+  Context& outer_;
+  std::map<const Node*, Exprs> scalars_;
+};
+
+Expr define_view(Context& context, const Node& node, const Exprs& indices) {
+  const Value operand = node.operands[0];
+  const Attributes& attributes = node.attributes;
+  Exprs inner(operand.shape().size(), context.pool().index(0));
+  if (node.op == Op::Reshape) {
+    inner = kernel::unflatten(kernel::flatten(context.pool(), indices, node.type().shape), operand.shape());
+  } else if (node.op == Op::BroadcastInDim) {
+    const Ints& dimensions = attributes.ints("broadcast_dimensions");
+    for (size_t i = 0; i < inner.size(); ++i) {
+      if (operand.shape()[i] != 1) inner[i] = indices[dimensions[i]];
+    }
+  } else if (node.op == Op::Transpose) {
+    const Ints& permutation = attributes.ints("permutation");
+    for (size_t i = 0; i < inner.size(); ++i) inner[permutation[i]] = indices[i];
+  } else if (node.op == Op::Reverse) {
+    inner = indices;
+    for (int64_t i : attributes.ints("dimensions")) inner[i] = -indices[i] + (operand.shape()[i] - 1);
+  } else {
+    const Ints& start = attributes.ints("start_indices");
+    const Ints& strides = attributes.ints("strides");
+    for (size_t i = 0; i < inner.size(); ++i) inner[i] = indices[i] * strides[i] + start[i];
+  }
+  return context.element(operand, inner);
+}
+
+Expr define_pad(Context& context, const Node& node, const Exprs& indices) {
+  const Ints& low = node.attributes.ints("edge_padding_low");
+  const Ints& high = node.attributes.ints("edge_padding_high");
+  const Ints& interior = node.attributes.ints("interior_padding");
+  Expr inside = context.pool().boolean(true);
+  Exprs inner;
+  for (size_t i = 0; i < indices.size(); ++i) {
+    const Expr shifted = indices[i] - low[i];
+    inner.push_back(floor_div(shifted, interior[i] + 1));
+    inside = inside & in_range(floor_mod(shifted, interior[i] + 1), 1);
+    if (low[i] > 0 || high[i] > 0) inside = inside & in_range(inner[i], node.operands[0].shape()[i]);
+  }
+  const Expr padding = context.element(node.operands[1], {});
+  return inside.is_constant(0) ? padding : select(inside, context.element(node.operands[0], inner), padding);
+}
+
+Expr define_concatenate(Context& context, const Node& node, const Exprs& indices) {
+  const int64_t dimension = node.attributes.integer("dimension");
+  Exprs inner = indices;
+  Expr result;
+  int64_t start = 0;
+  for (const Value& part : node.operands) {
+    const int64_t size = part.shape()[dimension];
+    const Expr offset = indices[dimension] - start;
+    const Expr inside = in_range(offset, size);
+    start += size;
+    if (inside.is_constant(0)) continue;
+    inner[dimension] = size == 1 ? offset.like(0) : offset;
+    const Expr element = context.element(part, inner);
+    result = result ? select(inside, element, result) : element;
+  }
+  return result ? result : context.pool().constant(scalar_of(node.type().dtype), 0);
+}
+
+Expr define_unpack(Context& context, const Node& node, const Exprs& indices) {
+  Expr word = context.nibble(node.operands[0], kernel::flatten(context.pool(), indices, node.type().shape));
+  word = is_signed(node.type().dtype) ? signed_shift(word << 28, 28) : word;
+  return cast(word, kernel::Scalar::I8);
+}
+
+Expr define_one(Context& context, const Node& node, const Exprs& indices) {
+  const DType dtype = node.type().dtype;
+  switch (node.op) {
+    case Op::Constant: return literal_element(context.pool(), node.attributes.literal("value"), 0);
+    case Op::Iota: {
+      const int64_t dimension = node.attributes.integer("iota_dimension");
+      const bool fits = node.type().shape[dimension] <= INT32_MAX && dtype != DType::I64 && dtype != DType::U64;
+      const DType counter = fits ? DType::I32 : DType::I64;
+      return convert(from_index(indices[dimension], scalar_of(counter)), counter, dtype);
+    }
+    case Op::Pad: return define_pad(context, node, indices);
+    case Op::Concatenate: return define_concatenate(context, node, indices);
+    case Op::Unpack: return define_unpack(context, node, indices);
+    case Op::DynamicSlice:
+    case Op::Gather: return define_indexed_read(context, node, indices);
+    default: break;
+  }
+  if (info(node.op).kind == OpKind::View) return define_view(context, node, indices);
+  if (info(node.op).kind != OpKind::Elementwise) fail_at(node, ErrorKind::Internal, "the op has no kernel");
+  Exprs operands;
+  for (const Value& operand : node.operands) operands.push_back(context.element(operand, indices));
+  return apply_elementwise(node, operands);
+}
+
+}  // namespace
+
+Exprs define(Context& context, const Node& node, const Exprs& indices) {
+  if (node.op == Op::Reduce || node.op == Op::ReduceWindow || is_contraction(node.op)) {
+    return define_reduction(context, node, indices);
+  }
+  return {define_one(context, node, indices)};
+}
+
+Exprs apply_region(Context& context, const Region& region, const Exprs& arguments) {
+  RegionContext inner(context, region, arguments);
+  Exprs results;
+  for (const Value& result : region.results) results.push_back(inner.element(result, {}));
+  return results;
+}
+
+Op combiner_op(const Region& region) {
+  if (region.nodes.size() != 1 || region.parameters.size() != 2) return Op::Parameter;
+  Node* node = region.nodes[0];
+  const bool plain = region.results[0] == node->result() && node->operands.size() == 2 &&
+                     std::ranges::is_permutation(node->operands, region.parameters);
+  return plain && combiner_kind(node->op, DType::I32) != kernel::Kind::Const ? node->op : Op::Parameter;
+}
+
+}  // namespace canter::plan

@@ -1,0 +1,370 @@
+#include "plan/fuse.h"
+
+#include <algorithm>
+#include <climits>
+#include <deque>
+#include <unordered_set>
+
+#include "kernel/index.h"
+#include "kernel/traverse.h"
+#include "plan/costs.h"
+#include "plan/define.h"
+#include "plan/elementwise.h"
+
+namespace canter::plan {
+namespace {
+
+using kernel::Expr;
+using kernel::Exprs;
+using kernel::Kind;
+using Placement = Fusion::Placement;
+
+constexpr double kKernelSizeLimit = 1500;     // Operations in one kernel; also bounds the depth of recursion.
+constexpr int kReductionVarLimit = 24;        // Variables that one kernel's reductions may have.
+constexpr double kLaunchCost = 1500;          // What one more kernel costs, in operations on one element.
+constexpr double kRepeatedCodeLimit = 40;     // Operations that may be written out again for further uses.
+constexpr double kSmallContraction = 8192;    // Up to this many products, a contraction is a plain reduction.
+constexpr double kWorthThreads = 65536;       // Elements from which a reduction wants all threads.
+constexpr double kRowsPerPacking = 512;       // About how many rows reuse a packed operand.
+
+// A kernel in the making.
+struct Group {
+  Node* root;
+  std::vector<double> trips;  // For each variable, how often its loop's body runs.
+  std::vector<int> unrolled;  // The variables of axes that will be unrolled into reductions.
+  int axis_count = 0;
+  double points = 1;
+  double size = 0;
+  bool reduces = false;
+  bool contracts = false;
+  std::vector<int64_t> extents;
+};
+
+// One place where a kernel wants a node's element.
+struct Use {
+  Group* group;
+  const Exprs* indices;
+  double evaluations;    // How many elements that comes to in all.
+  double repeated = 0;   // Operations on the way here that are already done more than once.
+  bool whole = false;    // Each point of the kernel wants a different element, and each element is wanted.
+  bool packed = false;   // It feeds the operand that a contraction packs.
+};
+
+// Whether a reshape on the way has only cut axes apart or joined them.
+bool is_clean(Expr index) {
+  if (index.is(Kind::Var) || index.is(Kind::Const)) return true;
+  if (index.is(Kind::Sum)) return std::ranges::all_of(index->args, is_clean);
+  const bool divides = index.is(Kind::FloorDiv) || index.is(Kind::FloorMod);
+  return divides && !index[0].is(Kind::Sum) && is_clean(index[0]) && index[0].extent() % index->imm == 0;
+}
+
+bool keeps_every_element(const Node& node) {
+  if (info(node.op).kind == OpKind::Elementwise || node.op == Op::Reshape || node.op == Op::Transpose) return true;
+  return node.op == Op::BroadcastInDim && node.type().size() == node.operands[0].type().size();
+}
+
+class Fuser final : public Context {
+ public:
+  Fuser(const Module& module, const Region& body)
+      : facts_(gather_facts(module, body)), uses_(module.node_count()), needed_at_(module.node_count(), INT_MAX) {
+    fusion_.placements.assign(module.node_count(), Placement::Inline);
+    for (const Value& result : body.results) require(result, INT_MAX - 1);
+  }
+
+  Fusion run() && {
+    for (auto node = facts_.order.rbegin(); node != facts_.order.rend(); ++node) place(**node);
+    return std::move(fusion_);
+  }
+
+  kernel::Pool& pool() override { return *fusion_.pool; }
+
+  Expr element(Value value, const Exprs& indices) override {
+    Use use = current_;
+    use.indices = &indices_.emplace_back(indices);
+    use.evaluations = std::min(current_.evaluations, evaluations(*use.group, indices));
+    use.whole = current_.whole && value == whole_operand_;
+    if (value == packed_operand_) {
+      use.evaluations = std::min(use.evaluations, packed_evaluations_);
+      use.packed = true;
+    }
+    add_use(*value.node, use);
+    // Only indices that are read from tensors look at the answer.
+    const Expr position = is_integer(value.dtype()) ? kernel::flatten(pool(), indices, value.shape()) : pool().index(0);
+    return opaque(value, position);
+  }
+
+  Expr nibble(Value bytes, Expr position) override {
+    require(bytes, facts_[current_.group->root].position);
+    return cast(opaque(bytes, position), kernel::Scalar::I32);
+  }
+
+  Expr current(int index, Expr position) override { return opaque(current_.group->root->result(index), position); }
+
+  Expr new_var(int64_t extent) override {
+    Group& group = *current_.group;
+    current_.evaluations *= static_cast<double>(extent);
+    group.trips.push_back(current_.evaluations / unrolled_points(group, vars_of(*current_.indices)));
+    group.extents.push_back(extent);
+    return pool().var(static_cast<int>(group.trips.size()) - 1, extent);
+  }
+
+ private:
+  Expr opaque(Value value, Expr position) {
+    return pool().intern(Kind::Load, scalar_of(value.dtype()), std::array{position}, value.node->id,
+                         std::array<int64_t, 2>{value.index, 0});
+  }
+
+  static kernel::VarSet vars_of(const Exprs& indices) {
+    kernel::VarSet vars;
+    for (Expr index : indices) vars |= index->vars;
+    return vars;
+  }
+
+  static double unrolled_points(const Group& group, const kernel::VarSet& vars) {
+    double points = 1;
+    for (int var : group.unrolled) points *= vars[var] ? static_cast<double>(group.extents[var]) : 1;
+    return points;
+  }
+
+  // An expression is computed in the innermost loop that it depends on.
+  static double evaluations(const Group& group, const Exprs& indices) {
+    const kernel::VarSet vars = vars_of(indices);
+    double most = 1;
+    for (int var = 0; var < std::ssize(group.trips); ++var) {
+      if (vars[var]) most = std::max(most, group.trips[var] * (var < group.axis_count ? 1 : unrolled_points(group, vars)));
+    }
+    return most;
+  }
+
+  void require(Value value, int position) { needed_at_[value.node->id] = std::min(needed_at_[value.node->id], position); }
+
+  void add_use(const Node& node, const Use& use) {
+    if (is_given(node)) return;
+    std::vector<Use>& uses = uses_[node.id];
+    // Equal uses come close together, so a long list is searched only at its end.
+    for (auto old = uses.rbegin(); old != uses.rend() && old - uses.rbegin() < 32; ++old) {
+      if (old->group != use.group || *old->indices != *use.indices) continue;
+      old->evaluations = std::max(old->evaluations, use.evaluations);
+      old->repeated = std::max(old->repeated, use.repeated);
+      old->whole |= use.whole;
+      old->packed |= use.packed;
+      return;
+    }
+    uses.push_back(use);
+  }
+
+  void place(Node& node) {
+    if (is_given(node)) return;
+    const std::vector<Use> uses = std::move(uses_[node.id]);
+    const bool required = needed_at_[node.id] != INT_MAX;
+    if (is_opaque(node.op)) return place_opaque(node);
+    if (!required && uses.empty()) return;
+    if (node.op == Op::Constant) {
+      if (required) fusion_.placements[node.id] = Placement::Root;
+    } else if (is_always_root(node.op)) {
+      start_group(node);
+    } else if (!required && should_inline(node, uses)) {
+      for (Use use : uses) {
+        use.repeated += uses.size() > 1 ? own_cost(node) : 0;
+        visit(node, use);
+      }
+    } else if (const Use* host = find_host(node, uses)) {
+      fusion_.placements[node.id] = Placement::Side;
+      fusion_.side_outputs[host->group->root].push_back({&node, *host->indices});
+      visit(node, {host->group, host->indices, host->evaluations, 0, true});
+    } else {
+      start_group(node);
+    }
+  }
+
+  void place_opaque(const Node& node) {
+    fusion_.placements[node.id] = Placement::Root;
+    for (const Value& operand : node.operands) require(operand, first_position(node));
+    for (const Region& region : node.regions) {
+      for (const Value& result : region.results) require(result, facts_[&node].position);
+    }
+  }
+
+  int first_position(const Node& node) const {
+    for (const Region& region : node.regions) {
+      if (is_opaque(node.op) && !region.nodes.empty()) return first_position(*region.nodes[0]);
+    }
+    return facts_[&node].position;
+  }
+
+  bool fits(const Node& node, const Use& use) const {
+    return facts_[use.group->root].region == facts_[&node].region && use.group->size < kKernelSizeLimit;
+  }
+
+  static bool is_large_contraction(const Node& node) {
+    const int64_t points = reduced_points(node);
+    return is_contraction(node.op) && points > kUnrolledReduction &&
+           static_cast<double>(points) * static_cast<double>(node.type().size()) > kSmallContraction;
+  }
+
+  bool can_host_reduction(const Node& node, const Use& use) const {
+    const Group& group = *use.group;
+    const auto size = static_cast<double>(node.type().size());
+    if (!fits(node, use) || group.contracts || use.packed || use.evaluations > size) return false;
+    if (std::ssize(group.trips) - group.axis_count > kReductionVarLimit) return false;
+    if (is_large_contraction(node)) return use.whole && !group.reduces && std::ranges::all_of(*use.indices, is_clean);
+    // Threads share out the loops around a reduction. Few of those would hold back the rest of the kernel.
+    const double elements = size * static_cast<double>(reduced_points(node));
+    const bool starves = size < 8 && size < group.points && std::max(elements, group.points) > kWorthThreads;
+    const bool serial = is_always_root(group.root->op) && group.root->op != Op::DynamicUpdateSlice;
+    return !starves && !serial;
+  }
+
+  bool should_inline(const Node& node, const std::vector<Use>& uses) const {
+    if (is_free(node)) {
+      return std::ranges::all_of(uses, [](const Use& use) { return use.group->size < 2 * kKernelSizeLimit; });
+    }
+    if (reduced_points(node) > kUnrolledReduction) return uses.size() == 1 && can_host_reduction(node, uses[0]);
+
+    double evaluations = 0;
+    double repeated = 0;
+    bool one_kernel = true;
+    for (const Use& use : uses) {
+      if (!fits(node, use) && node.op != Op::Iota && node.op != Op::Unpack) return false;
+      evaluations += use.evaluations;
+      repeated = std::max(repeated, use.repeated);
+      one_kernel &= use.group == uses[0].group;
+    }
+    const auto size = static_cast<double>(node.type().size());
+    const double cost = facts_[&node].cost + extra_loads(node);
+    const double copies = static_cast<double>(uses.size()) - 1;
+    if (copies > 0 && cost > 1 && copies * cost + repeated > kRepeatedCodeLimit) return false;
+    // Within one kernel the operands are still in cache, and storing would cut the kernel in two.
+    const double store_cost = one_kernel && copies > 0 ? 16 : 4;
+    const double saved = store_cost * size + evaluations + kLaunchCost;
+    return (evaluations - size) * (cost + (copies > 0 ? repeated : 0)) <= saved;
+  }
+
+  // Recomputing a node reads each of its large operands where storing it reads one value.
+  double extra_loads(const Node& node) const {
+    const double ratio = facts_[&node].source_bytes / static_cast<double>(std::max<int64_t>(node.type().bytes(), 1));
+    return ratio > 1.5 ? 2 * std::min(ratio - 1, 2.0) : 0;
+  }
+
+  // The use by which an earlier kernel could store the node for all later ones.
+  const Use* find_host(const Node& node, const std::vector<Use>& uses) const {
+    if (uses.empty() || node.types.size() != 1 || is_free(node)) return nullptr;
+    auto position = [&](const Use& use) { return facts_[use.group->root].position; };
+    const Use& first = *std::ranges::min_element(uses, {}, position);
+    const bool alone = std::ranges::count(uses, first.group, &Use::group) == 1;
+    if (!alone || !first.whole || !fits(node, first) || position(first) >= needed_at_[node.id]) return nullptr;
+    return reduced_points(node) <= kUnrolledReduction || can_host_reduction(node, first) ? &first : nullptr;
+  }
+
+  void start_group(Node& node) {
+    fusion_.placements[node.id] = Placement::Root;
+    pool().reuse_vars(0);
+    RootDefinition root = root_axes(pool(), node);
+    Group& group = groups_.emplace_back(Group{.root = &node, .axis_count = static_cast<int>(root.axes.size())});
+    for (const kernel::Axis& axis : root.axes) {
+      group.points *= static_cast<double>(axis.var.extent());
+      group.trips.push_back(group.points);
+      group.extents.push_back(axis.var.extent());
+    }
+    int64_t copies = 1;
+    for (int var = group.axis_count - 1; var >= 0; --var) {
+      if (copies * group.extents[var] > kernel::kUnrolledPoints) continue;
+      copies *= group.extents[var];
+      group.unrolled.push_back(var);
+    }
+
+    const Use use{&group, &indices_.emplace_back(root.indices), group.points, 0, true};
+    if (!is_always_root(node.op)) return visit(node, use);
+    const size_t updated = updated_operands(node);
+    for (size_t i = 0; i < updated; ++i) require(node.operands[i], facts_[&node].position);
+    for (size_t i = updated; updated > 0 && i < node.operands.size(); ++i) {
+      if (reads_target(node, node.operands[i])) require(node.operands[i], facts_[&node].position);
+    }
+    begin(use, node.op == Op::DynamicUpdateSlice ? node.operands[1] : Value());
+    define_update(*this, node, root);
+  }
+
+  // Whether fusing `operand` into an in-place update could read elements that the update has already changed.
+  bool reads_target(const Node& update, Value operand) const {
+    const auto targets = std::span(update.operands).first(updated_operands(update));
+    int earliest = INT_MAX;
+    for (const Value& target : targets) {
+      earliest = std::min(earliest, facts_[target.node].region == nullptr ? 0 : facts_[target.node].position);
+    }
+    std::vector<std::pair<Value, bool>> stack = {{operand, update.op == Op::DynamicUpdateSlice}};
+    std::unordered_set<int> seen;
+    while (!stack.empty()) {
+      const auto [value, aligned] = stack.back();
+      stack.pop_back();
+      const Node& node = *value.node;
+      if (std::ranges::find(targets, value) != targets.end() || seen.size() > 512) return true;
+      if (is_opaque(node.op) || is_always_root(node.op) || facts_[&node].position < earliest) continue;
+      if (!seen.insert(2 * node.id + (aligned ? 1 : 0)).second) continue;
+      const bool same_window = aligned && node.op == Op::DynamicSlice && node.operands[0] == targets[0] &&
+                               std::equal(node.operands.begin() + 1, node.operands.end(), update.operands.begin() + 2);
+      if (same_window) continue;
+      for (const Value& next : node.operands) {
+        stack.emplace_back(next, aligned && info(node.op).kind == OpKind::Elementwise);
+      }
+    }
+    return false;
+  }
+
+  void begin(const Use& use, Value whole_operand) {
+    current_ = use;
+    whole_operand_ = whole_operand;
+    packed_operand_ = {};
+  }
+
+  // Computes the node for one use, and so makes the uses of its operands.
+  void visit(const Node& node, Use use) {
+    Group& group = *use.group;
+    const bool reduces = reduced_points(node) > kUnrolledReduction;
+    group.size += reduces ? 10 : std::max(own_cost(node), 1.0);
+    if (info(node.op).kind == OpKind::Elementwise) {
+      for (const Value& operand : node.operands) add_use(*operand.node, use);
+      return;
+    }
+    if (reduces) use.repeated = 0;
+    begin(use, keeps_every_element(node) ? node.operands[0] : Value());
+    group.reduces |= reduces;
+    if (is_large_contraction(node)) {
+      group.contracts = true;
+      choose_packed_operand(node);
+    }
+    define(*this, node, *use.indices);
+  }
+
+  // An operand that is widened from a narrower form is better made while it is packed than written out in full.
+  void choose_packed_operand(const Node& node) {
+    const bool left = node.operands[0].type().size() > node.operands[1].type().size();
+    const Value operand = node.operands[left ? 0 : 1];
+    const NodeFacts& facts = facts_[operand.node];
+    const auto size = static_cast<double>(operand.type().size());
+    if (node.op != Op::DotGeneral || facts.region == nullptr || node.operands[0] == node.operands[1]) return;
+    if (facts.source_bytes > 0.8 * static_cast<double>(operand.type().bytes())) return;
+    const double rows = static_cast<double>(node.type().size()) * static_cast<double>(reduced_points(node)) / size;
+    packed_operand_ = operand;
+    packed_evaluations_ = size * std::max(1.0, rows / (4 * kRowsPerPacking));
+  }
+
+  GraphFacts facts_;
+  Fusion fusion_;
+  std::vector<std::vector<Use>> uses_;  // By node id.
+  std::vector<int> needed_at_;          // By node id: the first position that needs it in memory.
+  std::deque<Group> groups_;
+  std::deque<Exprs> indices_;
+
+  Use current_{};
+  Value whole_operand_;
+  Value packed_operand_;
+  double packed_evaluations_ = 0;
+};
+
+}  // namespace
+
+bool is_given(const Node& node) { return node.op == Op::Parameter || (node.op == Op::Constant && !is_free(node)); }
+
+Fusion fuse(const Module& module, const Region& body) { return Fuser(module, body).run(); }
+
+}  // namespace canter::plan

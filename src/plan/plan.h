@@ -1,0 +1,61 @@
+// A plan: kernels, copies and control flow over storage, for any target.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+#include "kernel/kernel.h"
+#include "support/dump.h"
+
+namespace canter::plan {
+
+struct Storage {
+  enum class Kind : uint8_t { Argument, Result, Constant, Temporary };
+
+  Kind kind = Kind::Temporary;
+  int64_t bytes = 0;
+  int index = 0;       // Of the argument or result.
+  Literal constant;
+  int64_t offset = 0;  // Of a temporary, in the arena.
+};
+
+struct Slot {
+  int storage = 0;
+  int64_t offset = 0;
+  bool operator==(const Slot&) const = default;
+};
+
+// The kinds and their slots are those of runtime/program.h, but a kernel's slots are its buffers.
+struct Step {
+  enum class Kind : uint8_t { Kernel, Copy, Routine, While, Case };
+
+  Kind kind = Kind::Kernel;
+  const Node* node = nullptr;
+  std::shared_ptr<kernel::Kernel> kernel;
+  std::vector<Slot> slots;  // A While has its carries after its condition.
+  int64_t bytes = 0;
+  std::vector<std::vector<Step>> bodies;
+};
+
+struct Plan {
+  std::vector<Storage> storages;
+  std::vector<Step> steps;
+  int64_t arena_bytes = 0;
+};
+
+// Plans a function of the core. Result i starts with the contents of parameter result_aliases[i], unless that is -1.
+Plan make_plan(const Module& module, const Region& body, const std::vector<int>& result_aliases, Dump& dump);
+
+struct TaskList;
+
+// Gives every value storage, updating in place where nothing reads the old contents later, and copying elsewhere.
+Plan assign_storage(TaskList& list, const std::vector<int>& result_aliases);
+
+// Gives temporaries offsets, so that those alive at the same time do not overlap.
+void lay_out_arena(Plan& plan);
+
+std::string to_string(const Plan& plan);
+
+}  // namespace canter::plan
