@@ -66,6 +66,17 @@ Function* Module::find_function(std::string_view function_name) {
   return found == functions.end() ? nullptr : &*found;
 }
 
+Op combiner_op(const Region& region) {
+  if (region.parameters.size() != 2 || region.results.size() != 1) return Op::Parameter;
+  const Node& node = *region.results[0].node;
+  const Values swapped = {region.parameters[1], region.parameters[0]};
+  if (node.operands != region.parameters && node.operands != swapped) return Op::Parameter;
+  for (Op op : {Op::Add, Op::Multiply, Op::Maximum, Op::Minimum, Op::And, Op::Or, Op::Xor}) {
+    if (node.op == op) return op;
+  }
+  return Op::Parameter;
+}
+
 void walk(const Region& region, const std::function<void(Node&)>& visit) {
   for (Node* node : region.nodes) {
     visit(*node);

@@ -106,6 +106,10 @@ class Module {
   std::deque<SourceLocation> locations_;
 };
 
+// The associative and commutative op that a region applies to its two parameters, or Op::Parameter if it does
+// anything else.
+Op combiner_op(const Region& region);
+
 // Visits each node of the region in order, and after each node those of its own regions.
 void walk(const Region& region, const std::function<void(Node&)>& visit);
 

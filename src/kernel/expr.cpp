@@ -169,7 +169,7 @@ Expr load(int buffer, Scalar type, int64_t size, Expr index, bool written) {
   return make(Kind::Load, type, std::array{index}, buffer, std::array<int64_t, 2>{size, written ? 1 : 0});
 }
 
-Expr shuffle(Expr a, Expr b, const std::vector<int64_t>& lanes) {
+Expr permute(Expr a, Expr b, const std::vector<int64_t>& lanes) {
   return make(Kind::Shuffle, a->type, std::array{a, b}, 0, lanes);
 }
 
@@ -193,6 +193,15 @@ Expr reduce(Kind op, const Exprs& vars, const Exprs& inits, const Exprs& values,
   for (const Exprs* part : {&vars, &inits, &values, &combined}) args.insert(args.end(), part->begin(), part->end());
   const std::array counts = {static_cast<int64_t>(vars.size()), static_cast<int64_t>(inits.size())};
   return make(Kind::Reduce, inits[0]->type, args, static_cast<int64_t>(op), counts);
+}
+
+Exprs fold_results(Expr var, Expr count, int lanes, const Exprs& inits, const Exprs& nexts) {
+  Exprs args = {var, count};
+  for (const Exprs* part : {&inits, &nexts}) args.insert(args.end(), part->begin(), part->end());
+  const Expr loop = make(Kind::Fold, inits[0]->type, args, lanes);
+  Exprs results;
+  for (size_t i = 0; i < inits.size(); ++i) results.push_back(result(loop, static_cast<int>(i), inits[i]->type));
+  return results;
 }
 
 Expr identity_of(Kind op, Pool& pool, Scalar type) {

@@ -44,13 +44,14 @@ enum class Kind : uint8_t {
   Library,      // The same from the C library, of args[2...], where args[0] holds; elsewhere args[1].
 
   // Element args[0] of buffer imm, which has ints[0] elements. Outside of them the result is some value, and no
-  // memory is touched. ints[1] is set if the kernel also writes the buffer.
+  // memory is touched. ints[1] is set if the kernel also writes the buffer. ints[2], if there, is how many
+  // elements ahead to prefetch.
   Load,
   LoadNibble,   // The same for 4-bit elements, zero-extended to I32.
 
   Reduce,       // See Reduction.
   Scan,         // args[0] combined with args[1] by the Kind imm, where args[0] is the previous iteration's result.
-  Fold,         // A loop: its variable, n initial values, and n next values from n placeholders of imm lanes.
+  Fold,         // A loop: its variable, its count, n first values, n next ones from placeholders of imm lanes.
   Result,       // Result imm of a Reduce or Fold.
   Shuffle,      // Lanes `ints` of args[0] followed by args[1]. One lane makes a scalar.
 };
@@ -162,7 +163,7 @@ inline Expr bitcast(Expr x, Scalar type) { return make(Kind::Bitcast, type, {x})
 inline Expr bits(Expr x) { return bitcast(x, integer_of(bits_of(x->type))); }
 inline Expr result(Expr loop, int index, Scalar type) { return make(Kind::Result, type, {loop}, index); }
 Expr load(int buffer, Scalar type, int64_t size, Expr index, bool written = false);
-Expr shuffle(Expr a, Expr b, const std::vector<int64_t>& lanes);
+Expr permute(Expr a, Expr b, const std::vector<int64_t>& lanes);
 
 inline Expr operator+(Expr a, Expr b) { return binary(Kind::Add, a, b); }
 inline Expr operator-(Expr a, Expr b) { return binary(Kind::Sub, a, b); }
@@ -204,6 +205,8 @@ struct Reduction {
   int64_t points() const;
 };
 Expr reduce(Kind op, const Exprs& vars, const Exprs& inits, const Exprs& values, const Exprs& combined = {});
+// The results of a Fold.
+Exprs fold_results(Expr var, Expr count, int lanes, const Exprs& inits, const Exprs& nexts);
 Expr identity_of(Kind op, Pool& pool, Scalar type);
 
 }  // namespace canter::kernel

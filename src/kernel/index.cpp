@@ -15,7 +15,7 @@ struct Digits {
 };
 
 std::optional<Digits> split_digits(Linear sum, int64_t divisor) {
-  std::ranges::stable_sort(sum.terms, [](auto& a, auto& b) { return std::abs(a.factor) > std::abs(b.factor); });
+  std::ranges::sort(sum.terms, {}, [](const Linear::Term& term) { return -std::abs(term.factor); });
   int64_t factor = divisor;
   for (const Linear::Term& term : sum.terms) {
     factor = std::gcd(factor, term.factor);
@@ -175,6 +175,21 @@ std::optional<int64_t> stride_of(Expr index, Expr var) {
     if (index[i] == var) {
       stride = index->ints[i];
     } else if (index[i].uses(var)) {
+      return std::nullopt;
+    }
+  }
+  return stride;
+}
+
+std::optional<int64_t> stride_of_lanes(Expr index) {
+  if (index.is(Kind::Lane)) return 1;
+  if (index->lanes == 1) return 0;
+  if (!index.is(Kind::Sum)) return std::nullopt;
+  int64_t stride = 0;
+  for (size_t i = 0; i < index->args.size(); ++i) {
+    if (index[i].is(Kind::Lane)) {
+      stride = index->ints[i];
+    } else if (index[i]->lanes > 1) {
       return std::nullopt;
     }
   }

@@ -54,6 +54,9 @@ Expr as_index(Expr value);
 // How far the index moves for each step of `var`, if that is a constant.
 std::optional<int64_t> stride_of(Expr index, Expr var);
 
+// The same from each lane of a vector to the next.
+std::optional<int64_t> stride_of_lanes(Expr index);
+
 // Between row-major positions and one index for each dimension.
 Expr flatten(Pool& pool, const Exprs& indices, const std::vector<int64_t>& shape);
 Exprs unflatten(Expr position, const std::vector<int64_t>& shape);

@@ -149,12 +149,4 @@ Exprs apply_region(Context& context, const Region& region, const Exprs& argument
   return results;
 }
 
-Op combiner_op(const Region& region) {
-  if (region.nodes.size() != 1 || region.parameters.size() != 2) return Op::Parameter;
-  Node* node = region.nodes[0];
-  const bool plain = region.results[0] == node->result() && node->operands.size() == 2 &&
-                     std::ranges::is_permutation(node->operands, region.parameters);
-  return plain && combiner_kind(node->op, DType::I32) != kernel::Kind::Const ? node->op : Op::Parameter;
-}
-
 }  // namespace canter::plan

@@ -50,9 +50,6 @@ int64_t reduced_points(const Node& node);
 // Reductions this short are written out term by term.
 constexpr int64_t kUnrolledReduction = 4;
 
-// The op of a region that only applies a binary op to its two parameters, or Op::Parameter.
-Op combiner_op(const Region& region);
-
 // A region's results for scalar `arguments`.
 kernel::Exprs apply_region(Context& context, const Region& region, const kernel::Exprs& arguments);
 

@@ -1,6 +1,7 @@
 // Reads and updates at places that are known only at run time, and scans.
 #include <algorithm>
 
+#include "ir/dimensions.h"
 #include "kernel/index.h"
 #include "plan/define.h"
 #include "plan/elementwise.h"
@@ -13,8 +14,6 @@ using kernel::Expr;
 using kernel::Exprs;
 using kernel::Kind;
 
-bool contains(const Ints& values, int64_t value) { return std::ranges::find(values, value) != values.end(); }
-
 Expr read_index(Context& context, Value indices, const Exprs& place, int64_t lo, int64_t hi) {
   if (lo == hi) return context.pool().index(lo);
   return to_index(context.element(indices, place), is_signed(indices.dtype()), lo, hi);
@@ -23,7 +22,8 @@ Expr read_index(Context& context, Value indices, const Exprs& place, int64_t lo,
 // `indices` moved by the scalar operands from `first` on, which are clamped so that `window` fits in operand 0.
 Exprs offset_by_operands(Context& context, const Node& node, size_t first, const Ints& window, Exprs indices) {
   for (size_t i = 0; i < indices.size(); ++i) {
-    indices[i] = indices[i] + read_index(context, node.operands[first + i], {}, 0, node.operands[0].shape()[i] - window[i]);
+    indices[i] =
+        indices[i] + read_index(context, node.operands[first + i], {}, 0, node.operands[0].shape()[i] - window[i]);
   }
   return indices;
 }
@@ -82,13 +82,14 @@ Indexing scatter_indexing(const Node& node) {
 // How each dimension of a scatter's updates may be run.
 std::vector<Axis::Order> scatter_orders(const Node& node) {
   const Indexing indexing = scatter_indexing(node);
+  const bool one_window = indexing.indices.type().size() == std::ssize(indexing.start_index_map);
   std::vector<Axis::Order> orders;
   int64_t operand_dim = 0;
   int64_t indices_dim = 0;
   for (int64_t i = 0; i < node.operands.back().type().rank(); ++i) {
     if (contains(indexing.offset_dims, i)) {
       while (!indexing.has_window(operand_dim)) ++operand_dim;
-      const bool moves = contains(indexing.start_index_map, operand_dim++);
+      const bool moves = contains(indexing.start_index_map, operand_dim++) && !one_window;
       orders.push_back(moves ? Axis::Order::Distinct : Axis::Order::Parallel);
     } else {
       if (indices_dim == indexing.vector_dim) ++indices_dim;
@@ -106,12 +107,14 @@ void define_scatter(Context& context, const Node& node, RootDefinition& root) {
   const Ints& shape = node.type().shape;
   Ints window(shape.size(), 1);
   for (size_t i = 0, next = 0; i < shape.size(); ++i) {
-    if (indexing.has_window(static_cast<int64_t>(i))) window[i] = node.operands.back().shape()[indexing.offset_dims[next++]];
+    if (indexing.has_window(static_cast<int64_t>(i)))
+      window[i] = node.operands.back().shape()[indexing.offset_dims[next++]];
   }
   Expr guard = pool.boolean(true);
   const Exprs place = indexing.locate(pool, root.indices, node.type().rank(), [&](const Exprs& at, int64_t dimension) {
     const int64_t last = shape[dimension] - window[dimension];
-    const Expr start = read_index(context, indexing.indices, at, is_signed(indexing.indices.dtype()) ? -1 : 0, last + 1);
+    const Expr start =
+        read_index(context, indexing.indices, at, is_signed(indexing.indices.dtype()) ? -1 : 0, last + 1);
     guard = guard & in_range(start, last + 1);
     return clamp_index(start, 0, last);
   });

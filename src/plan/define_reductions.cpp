@@ -1,6 +1,7 @@
 // Reductions, windows and contractions.
 #include <algorithm>
 
+#include "ir/dimensions.h"
 #include "kernel/index.h"
 #include "plan/define.h"
 #include "plan/elementwise.h"
@@ -14,12 +15,6 @@ using kernel::Kind;
 
 // The values to combine at one point of the reduced space.
 using Terms = std::function<Exprs(const Exprs& point)>;
-
-Ints sizes_at(const Ints& shape, const Ints& dimensions) {
-  Ints sizes;
-  for (int64_t dimension : dimensions) sizes.push_back(shape[dimension]);
-  return sizes;
-}
 
 Ints sorted(Ints values) {
   std::ranges::sort(values);
@@ -40,10 +35,10 @@ Ints convolution_walk(const Node& node) {
 Ints reduced_shape(const Node& node) {
   const Attributes& attributes = node.attributes;
   switch (node.op) {
-    case Op::Reduce: return sizes_at(node.operands[0].shape(), sorted(attributes.ints("dimensions")));
+    case Op::Reduce: return pick(node.operands[0].shape(), sorted(attributes.ints("dimensions")));
     case Op::ReduceWindow: return attributes.ints("window_dimensions");
-    case Op::DotGeneral: return sizes_at(node.operands[0].shape(), attributes.ints("lhs_contracting_dimensions"));
-    case Op::Convolution: return sizes_at(node.operands[1].shape(), convolution_walk(node));
+    case Op::DotGeneral: return pick(node.operands[0].shape(), attributes.ints("lhs_contracting_dimensions"));
+    case Op::Convolution: return pick(node.operands[1].shape(), convolution_walk(node));
     default: return {};
   }
 }
@@ -130,8 +125,8 @@ Exprs define_reduce(Context& context, const Node& node, const Exprs& indices) {
     Expr inside = context.pool().boolean(true);
     if (node.op == Op::Reduce) {
       size_t next = 0;
-      inner = interleave(node.operands[0].shape().size(), sorted(node.attributes.ints("dimensions")), point, indices,
-                         next);
+      inner =
+          interleave(node.operands[0].shape().size(), sorted(node.attributes.ints("dimensions")), point, indices, next);
     } else {
       std::tie(inner, inside) = window_place(context, node, indices, point);
     }

@@ -63,8 +63,8 @@ Expr integer_power(DType dtype, Expr base, Expr exponent) {
   Expr result = base.like(1);
   Expr square = base;
   for (int bit = 0; bit < steps; ++bit, square = square * square) {
-    result = select(unequal(exponent & static_cast<int64_t>(uint64_t{1} << bit), exponent.like(0)), result * square,
-                    result);
+    result =
+        select(unequal(exponent & static_cast<int64_t>(uint64_t{1} << bit), exponent.like(0)), result * square, result);
   }
   const Expr unit = equal(base, base.like(1)) | equal(base, base.like(-1));
   const Expr negative = is_signed(dtype) ? exponent < exponent.like(0) : pool.boolean(false);
@@ -173,8 +173,8 @@ Expr total_order_key(Expr x, DType dtype) {
 Expr comparison(const Node& node, Expr a, Expr b) {
   const DType dtype = node.operands[0].dtype();
   if (is_float(dtype)) {
-    const bool total = node.attributes.find("compare_type") != nullptr &&
-                       node.attributes.text("compare_type") == "TOTALORDER";
+    const bool total =
+        node.attributes.find("compare_type") != nullptr && node.attributes.text("compare_type") == "TOTALORDER";
     a = total ? total_order_key(a, dtype) : widen(a, dtype);
     b = total ? total_order_key(b, dtype) : widen(b, dtype);
   }
@@ -196,7 +196,8 @@ Scalar scalar_of(DType dtype) {
 
 Expr literal_element(Pool& pool, const Literal& literal, int64_t index) {
   const DType dtype = literal.type().dtype;
-  return pool.constant(scalar_of(dtype), is_signed(dtype) ? literal.integer(index) : static_cast<int64_t>(literal.bits(index)));
+  return pool.constant(scalar_of(dtype),
+                       is_signed(dtype) ? literal.integer(index) : static_cast<int64_t>(literal.bits(index)));
 }
 
 Expr convert(Expr x, DType from, DType to) {
@@ -237,7 +238,9 @@ Expr apply_elementwise(const Node& node, const Exprs& operands) {
     case Op::BitcastConvert: return bit_width(to) < 8 ? wrap(x, to) : bitcast(x, scalar_of(to));
     case Op::IsFinite: return unary(Kind::Abs, widen(x, from)) < widen(x, from).like(kInfinity);
     case Op::ReducePrecision: {
-      auto count = [&](const char* name) { return static_cast<int>(std::min<int64_t>(node.attributes.integer(name), 64)); };
+      auto count = [&](const char* name) {
+        return static_cast<int>(std::min<int64_t>(node.attributes.integer(name), 64));
+      };
       return round_to(reduce_precision(widen(x, from), from, count("exponent_bits"), count("mantissa_bits")), to);
     }
     default: break;

@@ -19,13 +19,13 @@ using kernel::Exprs;
 using kernel::Kind;
 using Placement = Fusion::Placement;
 
-constexpr double kKernelSizeLimit = 1500;     // Operations in one kernel; also bounds the depth of recursion.
-constexpr int kReductionVarLimit = 24;        // Variables that one kernel's reductions may have.
-constexpr double kLaunchCost = 1500;          // What one more kernel costs, in operations on one element.
-constexpr double kRepeatedCodeLimit = 40;     // Operations that may be written out again for further uses.
-constexpr double kSmallContraction = 8192;    // Up to this many products, a contraction is a plain reduction.
-constexpr double kWorthThreads = 65536;       // Elements from which a reduction wants all threads.
-constexpr double kRowsPerPacking = 512;       // About how many rows reuse a packed operand.
+constexpr double kKernelSizeLimit = 1500;   // Operations in one kernel; also bounds the depth of recursion.
+constexpr int kReductionVarLimit = 24;      // Variables that one kernel's reductions may have.
+constexpr double kLaunchCost = 1500;        // What one more kernel costs, in operations on one element.
+constexpr double kRepeatedCodeLimit = 40;   // Operations that may be written out again for further uses.
+constexpr double kSmallContraction = 8192;  // Up to this many products, a contraction is a plain reduction.
+constexpr double kWorthThreads = 65536;     // Elements from which a reduction wants all threads.
+constexpr double kRowsPerPacking = 512;     // About how many rows reuse a packed operand.
 
 // A kernel in the making.
 struct Group {
@@ -44,10 +44,10 @@ struct Group {
 struct Use {
   Group* group;
   const Exprs* indices;
-  double evaluations;    // How many elements that comes to in all.
-  double repeated = 0;   // Operations on the way here that are already done more than once.
-  bool whole = false;    // Each point of the kernel wants a different element, and each element is wanted.
-  bool packed = false;   // It feeds the operand that a contraction packs.
+  double evaluations;   // How many elements that comes to in all.
+  double repeated = 0;  // Operations on the way here that are already done more than once.
+  bool whole = false;   // Each point of the kernel wants a different element, and each element is wanted.
+  bool packed = false;  // It feeds the operand that a contraction packs.
 };
 
 // Whether a reshape on the way has only cut axes apart or joined them.
@@ -131,12 +131,15 @@ class Fuser final : public Context {
     const kernel::VarSet vars = vars_of(indices);
     double most = 1;
     for (int var = 0; var < std::ssize(group.trips); ++var) {
-      if (vars[var]) most = std::max(most, group.trips[var] * (var < group.axis_count ? 1 : unrolled_points(group, vars)));
+      if (vars[var])
+        most = std::max(most, group.trips[var] * (var < group.axis_count ? 1 : unrolled_points(group, vars)));
     }
     return most;
   }
 
-  void require(Value value, int position) { needed_at_[value.node->id] = std::min(needed_at_[value.node->id], position); }
+  void require(Value value, int position) {
+    needed_at_[value.node->id] = std::min(needed_at_[value.node->id], position);
+  }
 
   void add_use(const Node& node, const Use& use) {
     if (is_given(node)) return;
@@ -156,7 +159,7 @@ class Fuser final : public Context {
   void place(Node& node) {
     if (is_given(node)) return;
     const std::vector<Use> uses = std::move(uses_[node.id]);
-    const bool required = needed_at_[node.id] != INT_MAX;
+    const bool required = needed_at_[node.id] != INT_MAX || node.attributes.flag("stored");
     if (is_opaque(node.op)) return place_opaque(node);
     if (!required && uses.empty()) return;
     if (node.op == Op::Constant) {
@@ -248,7 +251,7 @@ class Fuser final : public Context {
 
   // The use by which an earlier kernel could store the node for all later ones.
   const Use* find_host(const Node& node, const std::vector<Use>& uses) const {
-    if (uses.empty() || node.types.size() != 1 || is_free(node)) return nullptr;
+    if (uses.empty() || node.types.size() != 1 || is_free(node) || node.attributes.flag("stored")) return nullptr;
     auto position = [&](const Use& use) { return facts_[use.group->root].position; };
     const Use& first = *std::ranges::min_element(uses, {}, position);
     const bool alone = std::ranges::count(uses, first.group, &Use::group) == 1;

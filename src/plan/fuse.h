@@ -23,7 +23,7 @@ struct Fusion {
     Side,    // A side output.
   };
 
-  std::vector<Placement> placements;  // By node id.
+  std::vector<Placement> placements;                                      // By node id.
   std::unordered_map<const Node*, std::vector<SideOutput>> side_outputs;  // By root.
   std::unique_ptr<kernel::Pool> pool = std::make_unique<kernel::Pool>();
 };

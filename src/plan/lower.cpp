@@ -55,7 +55,8 @@ void rebase_buffers(Task& task) {
   kernel::Substitution rebase([&](Expr node, std::span<const Expr> args) -> Expr {
     if (!node.is(Kind::Load) || !moves(reaches[node->imm])) return {};
     const Reach& reach = reaches[node->imm];
-    return load(static_cast<int>(node->imm), node->type, reach.hi - reach.lo + 1, args[0] - reach.lo, node->ints[1] != 0);
+    return load(static_cast<int>(node->imm), node->type, reach.hi - reach.lo + 1, args[0] - reach.lo,
+                node->ints[1] != 0);
   });
   kernel.stores = substitute(kernel.stores, rebase);
   for (kernel::Store& store : kernel.stores) {
@@ -105,7 +106,9 @@ class KernelBuilder final : public Context {
 
   kernel::Pool& pool() override { return *kernel_.pool; }
   Expr new_var(int64_t extent) override { return pool().fresh_var(extent); }
-  Expr current(int index, Expr position) override { return load_element(index, task_.node->types[index], position, true); }
+  Expr current(int index, Expr position) override {
+    return load_element(index, task_.node->types[index], position, true);
+  }
 
   Expr nibble(Value bytes, Expr position) override {
     return make(Kind::LoadNibble, Scalar::I32, std::array{position}, buffer_of(bytes),
@@ -134,7 +137,8 @@ class KernelBuilder final : public Context {
   }
 
   Expr read(Value value, Expr position) {
-    if (value.node->op == Op::Constant && position.is(Kind::Const) && in_range(position, value.type().size()).is_constant(1)) {
+    if (value.node->op == Op::Constant && position.is(Kind::Const) &&
+        in_range(position, value.type().size()).is_constant(1)) {
       return literal_element(pool(), value.node->attributes.literal("value"), position->imm);
     }
     return load_element(buffer_of(value), value.type(), position, false);
@@ -177,12 +181,14 @@ class Lowering {
  private:
   // The value in memory that has the node's bytes already, if any.
   Value same_bytes(const Node& node) const {
-    const bool keeps_bytes = node.op == Op::Reshape || (node.op == Op::BitcastConvert && bit_width(node.type().dtype) >= 8) ||
+    const bool keeps_bytes = node.op == Op::Reshape ||
+                             (node.op == Op::BitcastConvert && bit_width(node.type().dtype) >= 8) ||
                              (node.op == Op::BroadcastInDim && node.type().size() == node.operands[0].type().size() &&
                               std::ranges::is_sorted(node.attributes.ints("broadcast_dimensions")));
     if (!keeps_bytes || fusion_.side_outputs.contains(&node)) return {};
     const Node& source = *node.operands[0].node;
-    const bool stored = is_given(source) || (source.op != Op::Constant && fusion_.placements[source.id] != Placement::Inline);
+    const bool stored =
+        is_given(source) || (source.op != Op::Constant && fusion_.placements[source.id] != Placement::Inline);
     return stored ? node.operands[0] : same_bytes(source);
   }
 

@@ -12,7 +12,8 @@ std::string to_string(const Plan& plan, Slot slot) {
   const Storage& storage = plan.storages[slot.storage];
   constexpr std::array kNames = {"argument", "result", "constant", "temporary"};
   const bool numbered = storage.kind == Storage::Kind::Argument || storage.kind == Storage::Kind::Result;
-  const std::string name = kNames[static_cast<size_t>(storage.kind)] + std::to_string(numbered ? storage.index : slot.storage);
+  const std::string name =
+      kNames[static_cast<size_t>(storage.kind)] + std::to_string(numbered ? storage.index : slot.storage);
   return slot.offset == 0 ? name : fmt::format("{}+{}", name, slot.offset);
 }
 
@@ -22,7 +23,8 @@ void print(const Plan& plan, const std::vector<Step>& steps, const std::string& 
     text += indent + kNames[static_cast<size_t>(step.kind)];
     if (step.kind == Step::Kind::Copy) text += fmt::format(" of {} bytes", step.bytes);
     for (const Slot& slot : step.slots) text += " " + to_string(plan, slot);
-    if (step.node != nullptr) text += fmt::format("  // {} at {}", info(step.node->op).name, to_string(step.node->location));
+    if (step.node != nullptr)
+      text += fmt::format("  // {} at {}", info(step.node->op).name, to_string(step.node->location));
     text += "\n";
     if (step.kernel) text += kernel::to_string(*step.kernel);
     for (const std::vector<Step>& body : step.bodies) {

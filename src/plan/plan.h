@@ -16,7 +16,7 @@ struct Storage {
 
   Kind kind = Kind::Temporary;
   int64_t bytes = 0;
-  int index = 0;       // Of the argument or result.
+  int index = 0;  // Of the argument or result.
   Literal constant;
   int64_t offset = 0;  // Of a temporary, in the arena.
 };

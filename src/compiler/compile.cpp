@@ -1,0 +1,69 @@
+#include "compiler/compile.h"
+
+#include <cstdlib>
+#include <map>
+#include <mutex>
+
+#include "compiler/build_id.h"
+#include "cpu/backend.h"
+#include "optimize/optimize.h"
+#include "passes/pipeline.h"
+#include "plan/plan.h"
+
+namespace canter {
+namespace {
+
+const cpu::Target& target_for(std::string name) {
+  static std::mutex mutex;
+  static auto& targets = *new std::map<std::string, cpu::Target>;
+  if (const char* chosen = std::getenv("CANTER_CPU"); name.empty() && chosen != nullptr) name = chosen;
+  const std::lock_guard lock(mutex);
+  if (!targets.contains(name)) targets.emplace(name, cpu::find_target(name));
+  return targets.at(name);
+}
+
+std::vector<TensorSpec> specs_of(const Values& values) {
+  std::vector<TensorSpec> specs;
+  for (const Value& value : values) specs.push_back({value.dtype(), value.shape()});
+  return specs;
+}
+
+// A donated parameter becomes the result that the framework paired it with, if they are the same size.
+void read_donations(const Function& function, Program& program) {
+  program.result_aliases.assign(program.results.size(), -1);
+  for (size_t i = 0; i < function.parameter_attributes.size() && i < program.parameters.size(); ++i) {
+    const Attributes& attributes = function.parameter_attributes[i];
+    const bool paired = attributes.find("tf.aliasing_output") != nullptr;
+    if (paired || attributes.flag("jax.buffer_donor")) program.donated.push_back(static_cast<int>(i));
+    const int64_t result = paired ? attributes.integer("tf.aliasing_output") : -1;
+    if (result < 0 || result >= std::ssize(program.results) || program.result_aliases[result] >= 0) continue;
+    if (function.body.parameters[i].type().bytes() == function.body.results[result].type().bytes()) {
+      program.result_aliases[result] = static_cast<int>(i);
+    }
+  }
+}
+
+}  // namespace
+
+Program compile(Module module, const CompileOptions& options) {
+  const cpu::Target& target = target_for(options.cpu);
+  Dump dump(module.name);
+  lower_to_core(module, options.entry, options.arguments, dump);
+  Program program{.name = module.name};
+  program.parameters = specs_of(module.functions[0].body.parameters);
+  program.results = specs_of(module.functions[0].body.results);
+
+  optimize(module, dump);
+  const Function& function = module.functions[0];
+  read_donations(function, program);
+  cpu::build_program(plan::make_plan(module, function.body, program.result_aliases, dump), target, dump, program);
+  return program;
+}
+
+std::string compiler_identity() {
+  const cpu::Target& target = target_for("");
+  return fmt::format("Canter {} for {} ({:08x})", build_id(), target.name,
+                     static_cast<uint32_t>(std::hash<std::string>()(target.features)));
+}
+
+}  // namespace canter

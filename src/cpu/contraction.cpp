@@ -1,0 +1,345 @@
+// schedule_contraction(). A task takes a block of rows and a panel of columns. For each block of steps it packs
+// the panel, computing whatever makes that operand, and has the tile helper add the products to totals in scratch.
+// The rest of the kernel, its epilogue, then runs on the totals.
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "cpu/contraction_helpers.h"
+#include "cpu/schedule.h"
+#include "cpu/vector_cost.h"
+#include "kernel/index.h"
+#include "support/dtype.h"
+
+namespace canter::cpu {
+namespace {
+
+using kernel::ceil_div;
+using kernel::Kernel;
+using kernel::Linear;
+using kernel::round_up;
+using kernel::Substitution;
+
+constexpr int64_t kMostRows = 768;  // In a block.
+constexpr int64_t kSlabRows = 48;   // Rows whose totals stay in the first-level cache until the epilogue.
+constexpr double kTransposing = 5;  // Cycles for each vector that goes through the stage.
+
+Ints extents_of(const Exprs& vars) {
+  Ints extents;
+  for (Expr var : vars) extents.push_back(var.extent());
+  return extents;
+}
+
+// One way to see a kernel as a contraction.
+struct Roles {
+  Expr reduce;
+  Expr direct;  // The load that the tile helper does itself.
+  Expr packed;
+  Expr column;
+  Exprs rows;
+  Exprs outer;
+  int vectors = 1;
+  bool transposes = false;
+  double cost = 0;
+};
+
+// Takes the terms that depend on the reduction's variables out of an index, if they depend on no row.
+std::optional<Expr> take_step_terms(Linear& index, const Roles& roles) {
+  kernel::VarSet steps;
+  for (Expr var : kernel::Reduction(roles.reduce).vars) steps |= var->vars;
+  const Expr taken = index.extract([&](const Linear::Term& term) { return (term.atom->vars & steps).any(); }).build();
+  if (std::ranges::any_of(roles.rows, [&](Expr row) { return taken.uses(row); })) return std::nullopt;
+  return taken;
+}
+
+// Chooses the panel's width and how to pack it, and estimates the cycles for one step of all rows and columns.
+void price(Roles& roles, const Kernel& kernel, const Target& target) {
+  const kernel::Reduction reduction(roles.reduce);
+  const int lanes = target.lanes(roles.reduce->type);
+  const auto rows = static_cast<double>(product(extents_of(roles.rows)));
+  const auto outer = static_cast<double>(product(extents_of(roles.outer)));
+  const int64_t columns = roles.column.extent();
+
+  auto packing = [&](Expr var) {
+    double cost = 0;
+    for (Expr node : kernel::post_order({roles.packed})) {
+      const bool loads = node.is(Kind::Load) || node.is(Kind::LoadNibble);
+      if (node.uses(var)) cost += loads ? access_cost(node[0], var, lanes) : cost_of(node);
+    }
+    return 2 + cost * static_cast<double>(round_up(var.extent(), lanes)) / static_cast<double>(var.extent());
+  };
+  const double by_column = packing(roles.column);
+  const double by_step = packing(reduction.vars.back()) + kTransposing;
+  roles.transposes = by_step < by_column;
+  double epilogue = 0;
+  for (const kernel::Store& store : kernel.stores) epilogue += 2 * access_cost(store.index, roles.column, lanes);
+
+  roles.cost = 0;
+  for (int vectors = 1; vectors <= most_panel_vectors(target); ++vectors) {
+    const int tile = tile_rows(target, vectors);
+    const auto panels = static_cast<double>(ceil_div(columns, int64_t{vectors} * lanes));
+    const double each_row = std::max<double>(vectors, 0.6 * (1 + vectors)) + 0.5 / tile;
+    const double padded_rows = std::ceil(rows / tile) * tile;
+    const double packs = std::ceil(rows / kMostRows) * std::min(by_column, by_step) * vectors;
+    const double stores = rows * epilogue * vectors / static_cast<double>(reduction.points());
+    const double cost = outer * panels * (padded_rows * each_row + packs + stores);
+    if (vectors == 1 || cost <= roles.cost) std::tie(roles.vectors, roles.cost) = std::pair(vectors, cost);
+  }
+}
+
+std::optional<Roles> choose_roles(const Kernel& kernel, const Target& target) {
+  const Exprs reductions = kernel::outermost_reductions(roots_of(kernel.stores));
+  if (reductions.size() != 1 || bytes_of(reductions[0]->type) < 4) return std::nullopt;
+  const kernel::Reduction reduction(reductions[0]);
+  const Expr term = reduction.values[0];
+  const bool serial =
+      std::ranges::any_of(kernel.axes, [](auto& axis) { return axis.order != kernel::Axis::Order::Parallel; });
+  if (reduction.op != Kind::Add || !term.is(Kind::Mul) || term->reduces || serial) return std::nullopt;
+
+  std::optional<Roles> best;
+  for (size_t side = 0; side < 2; ++side) {
+    Roles roles{.reduce = reductions[0], .direct = term[side], .packed = term[1 - side]};
+    if (!roles.direct.is(Kind::Load) || !in_range(roles.direct[0], roles.direct->ints[0]).is_constant(1)) continue;
+    Exprs columns;
+    Exprs others;
+    for (const kernel::Axis& axis : kernel.axes) {
+      const bool is_row = roles.direct.uses(axis.var) && !roles.packed.uses(axis.var);
+      (is_row ? roles.rows : others).push_back(axis.var);
+      if (roles.packed.uses(axis.var) && !roles.direct.uses(axis.var)) columns.push_back(axis.var);
+    }
+    Linear index(roles.direct[0]);
+    if (std::min(product(extents_of(roles.rows)), product(extents_of(columns))) <= kernel::kUnrolledPoints) continue;
+    if (!take_step_terms(index, roles)) continue;
+    for (Expr column : columns) {
+      roles.column = column;
+      roles.outer = others;
+      std::erase(roles.outer, column);
+      price(roles, kernel, target);
+      if (!best || roles.cost < best->cost) best = roles;
+    }
+  }
+  return best;
+}
+
+class ContractionBuilder {
+ public:
+  ContractionBuilder(const Kernel& kernel, const Roles& roles, const Target& target)
+      : kernel_(kernel),
+        roles_(roles),
+        target_(target),
+        pool_(*kernel.pool),
+        procedure_(kernel.pool, kernel.buffer_count),
+        type_(roles.reduce->type),
+        lanes_(target.lanes(type_)),
+        tile_(tile_rows(target, roles.vectors)),
+        pitch_(int64_t{lanes_} * roles.vectors),
+        width_(std::min(pitch_, roles.column.extent())),
+        rows_(product(extents_of(roles.rows))) {}
+
+  Procedure build() && {
+    cut_steps();
+    const Expr task = cut_tasks();
+    const int64_t slab_rows = step_block_.is(Kind::Var) ? block_rows_ : std::min(block_rows_, kSlabRows);
+    const int64_t bytes = bytes_of(type_);
+    panel_ = procedure_.add_scratch(round_up(steps_, lanes_) * pitch_ * bytes);
+    totals_ = procedure_.add_scratch(slab_rows * pitch_ * bytes);
+    row_table_ = procedure_.add_scratch(block_rows_ * 8);
+    step_table_ = procedure_.add_scratch(steps_ * 8);
+    header_ = procedure_.add_scratch(16);
+
+    const Expr slab = loop_var(pool_, ceil_div(block_rows_, slab_rows));
+    const Expr rows_left = kernel::min_index(-first_row_ + rows_, block_rows_) - slab * slab_rows;
+    const Expr slab_size = kernel::clamp_index(rows_left, 0, slab_rows);
+    Block each_slab = {multiply(slab * slab_rows, slab_size)};
+    const Expr is_last = floor_div(step_block_ + 1, step_block_.extent());
+    each_slab.push_back(finish(first_row_ + slab * slab_rows, slab_rows, slab_size, is_last));
+
+    Block each_step_block = write_step_table();
+    append(each_step_block, roles_.transposes ? pack_by_steps() : pack_by_columns());
+    append(each_step_block, for_all(slab, std::move(each_slab)));
+    Block body = write_row_table();
+    append(body, for_all(step_block_, std::move(each_step_block)));
+    procedure_.body = {procedure_.for_tasks(task, std::move(body))};
+    procedure_.grain = grain_for(procedure_.tasks, work_of(kernel_).operations / 4);
+    return std::move(procedure_);
+  }
+
+ private:
+  // Cuts the reduction into blocks whose panel leaves room in the second-level cache.
+  void cut_steps() {
+    const auto vars = kernel::Reduction(roles_.reduce).vars;
+    int64_t room = std::clamp(target_.cache_bytes / 4 / (pitch_ * bytes_of(type_)), int64_t{64}, kMostSteps);
+    Ints sizes(vars.size());
+    Ints counts(vars.size());
+    for (size_t i = vars.size(); i-- > 0;) {
+      counts[i] = ceil_div(vars[i].extent(), room);
+      sizes[i] = ceil_div(vars[i].extent(), counts[i]);
+      room = counts[i] == 1 ? room / sizes[i] : 1;
+    }
+    steps_ = product(sizes);
+    step_block_ = loop_var(pool_, product(counts));
+    const Exprs digits = kernel::unflatten(step_block_, counts);
+    Exprs offsets;
+    Exprs overlaps;
+    for (size_t i = 0; i < vars.size(); ++i) {
+      const Pieces pieces(vars[i], sizes[i], digits[i]);
+      offsets.push_back(loop_var(pool_, sizes[i]));
+      overlaps.push_back(pieces.overlap);
+      if (sizes[i] > 1) step_loops_.push_back({offsets.back()});
+      bindings_.emplace_back(vars[i], pieces.start + offsets.back());
+    }
+    step_ = kernel::flatten(pool_, offsets, sizes);
+    skipped_steps_ = kernel::flatten(pool_, overlaps, sizes);
+  }
+
+  // Blocks of rows are as long as they can be while every thread gets an even share.
+  Expr cut_tasks() {
+    Ints counts = extents_of(roles_.outer);
+    const int64_t panels = ceil_div(roles_.column.extent(), width_);
+    const int64_t others = product(counts) * panels;
+    int64_t blocks = ceil_div(rows_, kMostRows);
+    auto is_even = [&](int64_t tasks) { return tasks % target_.threads == 0 || tasks >= int64_t{8} * target_.threads; };
+    while (!is_even(others * blocks) && ceil_div(rows_, blocks + 1) >= int64_t{2} * tile_) ++blocks;
+    block_rows_ = round_up(ceil_div(rows_, blocks), tile_);
+    counts.insert(counts.end(), {ceil_div(rows_, block_rows_), panels});
+
+    const Expr task = loop_var(pool_, product(counts));
+    const Exprs digits = kernel::unflatten(task, counts);
+    for (size_t i = 0; i < roles_.outer.size(); ++i) bindings_.emplace_back(roles_.outer[i], digits[i]);
+    first_row_ = digits[digits.size() - 2] * block_rows_;
+    columns_.emplace(roles_.column, width_, digits.back());
+    return task;
+  }
+
+  // Puts the kernel's variables in terms of this task's. `row` and `column` may be null.
+  Substitution localize(Expr row, Expr column) const {
+    Substitution substitution;
+    for (const auto& [var, value] : bindings_) substitution.set(var, value);
+    if (column) substitution.set(roles_.column, columns_->start + column);
+    if (!row) return substitution;
+    const Exprs digits = kernel::unflatten(kernel::min_index(row, rows_ - 1), extents_of(roles_.rows));
+    for (size_t i = 0; i < digits.size(); ++i) substitution.set(roles_.rows[i], digits[i]);
+    return substitution;
+  }
+
+  kernel::Store store(int buffer, Expr index, Expr value) const {
+    return {buffer, index, value->type == Scalar::Index ? from_index(value, Scalar::I64) : value, pool_.boolean(true)};
+  }
+
+  int lanes_within(int64_t extent) const {
+    return static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(lanes_, extent)));
+  }
+
+  Block write_row_table() {
+    Linear index(roles_.direct[0]);
+    take_step_terms(index, roles_);
+    const Expr row = pool_.fresh_var(block_rows_);
+    return build_nest(target_, {{row}}, {store(row_table_, row, localize(first_row_ + row, {})(index.build()))})
+        .loops();
+  }
+
+  Block write_step_table() {
+    Linear index(roles_.direct[0]);
+    const Expr offset = localize({}, {})(take_step_terms(index, roles_).value_or(Expr()));
+    std::vector<Loop> loops = step_loops_;
+    const bool plain = stride_of(offset, loops.back().var).has_value();
+    loops.back().lanes = plain ? std::min(lanes_within(loops.back().var.extent()), target_.lanes(Scalar::I64)) : 1;
+    Block block = build_nest(target_, loops, {store(step_table_, step_, offset)}).loops();
+    block.push_back({.stores = {store(header_, pool_.index(0), -skipped_steps_ + steps_),
+                                store(header_, pool_.index(1), -kernel::min_index(step_block_, 1))}});
+    return block;
+  }
+
+  Block pack_by_columns() {
+    Block block;
+    if (width_ < pitch_) {  // Stale numbers in the unused lanes could be subnormal, and so slow.
+      const Expr position = pool_.fresh_var(steps_ * pitch_);
+      block = build_nest(target_, {{position, lanes_}}, {store(panel_, position, pool_.constant(type_, 0))}).loops();
+    }
+    const Expr column = pool_.fresh_var(width_);
+    const Expr value = with_prefetch(localize({}, column)(roles_.packed), step_loops_.back().var, 16);
+    std::vector<Loop> loops = step_loops_;
+    loops.push_back({column, lanes_within(width_)});
+    if (width_ % lanes_ == 0 && kernel::post_order({value}).size() < 24)
+      loops.back().copies = static_cast<int>(width_ / lanes_);
+    append(block, build_nest(target_, loops, {store(panel_, step_ * pitch_ + column, value)}).loops());
+    return block;
+  }
+
+  Block pack_by_steps() {
+    const int stage = procedure_.add_scratch(lanes_ * kStageStride * bytes_of(type_));
+    const Expr vector = loop_var(pool_, roles_.vectors);
+    const Expr lane = pool_.fresh_var(lanes_);
+    const Expr value = localize(
+        {}, kernel::min_index(vector * lanes_ + lane, width_ - 1))(with_prefetch(roles_.packed, roles_.column, 2));
+    std::vector<Loop> loops = {{lane}};
+    loops.insert(loops.end(), step_loops_.begin(), step_loops_.end());
+    loops.back().lanes = lanes_within(loops.back().var.extent());
+    Block block = build_nest(target_, loops, {store(stage, lane * kStageStride + step_, value)}).loops();
+    block.push_back({.form = Statement::Form::Call,
+                     .end = pool_.index(ceil_div(steps_, lanes_)),
+                     .callee = procedure_.add_helper({Helper::Job::Transpose, type_, roles_.vectors}),
+                     .pointers = {{stage, type_, pool_.index(0)}, {panel_, type_, vector * lanes_}}});
+    return for_all(vector, std::move(block));
+  }
+
+  Statement multiply(Expr first, Expr rows) {
+    const Expr zero = pool_.index(0);
+    return {.form = Statement::Form::Call,
+            .end = floor_div(rows + (tile_ - 1), tile_),
+            .callee = procedure_.add_helper({Helper::Job::MultiplyTiles, type_, roles_.vectors}),
+            .pointers = {{static_cast<int>(roles_.direct->imm), type_, zero},
+                         {panel_, type_, skipped_steps_ * pitch_},
+                         {totals_, type_, zero},
+                         {row_table_, Scalar::I64, first},
+                         {step_table_, Scalar::I64, skipped_steps_},
+                         {header_, Scalar::I64, zero}}};
+  }
+
+  // The epilogue for `count` rows from `first`, if `is_last` is 1.
+  Statement finish(Expr first, int64_t most, Expr count, Expr is_last) {
+    const Expr row = pool_.fresh_var(most);
+    const Expr column = pool_.fresh_var(width_);
+    Substitution substitution = localize(first + row, column);
+    Expr total = load(totals_, type_, most * pitch_, row * pitch_ + column, true);
+    const Expr init = kernel::Reduction(roles_.reduce).inits[0];
+    if (init != init.like(0)) total = substitution(init) + total;
+    substitution.set(result(roles_.reduce, 0, type_), total);
+    kernel::Stores stores = substitute(kernel_.stores, substitution);
+    for (kernel::Store& each : stores)
+      each.guard = kernel_.in_place ? each.guard & columns_->is_fresh(column) : each.guard;
+    const Nest nest = build_nest(target_, {{column, lanes_within(width_)}}, stores, {.once = kernel_.in_place});
+    return for_range(row, pool_.index(0), kernel::min_index(count, is_last * most), nest.loops());
+  }
+
+  const Kernel& kernel_;
+  const Roles& roles_;
+  const Target& target_;
+  kernel::Pool& pool_;
+  Procedure procedure_;
+  Scalar type_;
+  int lanes_;
+  int tile_;       // Rows in a register tile.
+  int64_t pitch_;  // Elements across a panel.
+  int64_t width_;  // Those of them that are used.
+  int64_t rows_;
+
+  std::vector<std::pair<Expr, Expr>> bindings_;
+  int64_t steps_ = 0;  // In a block.
+  std::vector<Loop> step_loops_;
+  Expr step_block_, step_, skipped_steps_;
+  int64_t block_rows_ = 0;
+  Expr first_row_;
+  std::optional<Pieces> columns_;
+  int panel_ = 0, totals_ = 0, row_table_ = 0, step_table_ = 0, header_ = 0;
+};
+
+}  // namespace
+
+std::optional<Procedure> schedule_contraction(const Kernel& kernel, const Target& target) {
+  const std::optional<Roles> roles = choose_roles(kernel, target);
+  if (!roles) return std::nullopt;
+  return ContractionBuilder(kernel, *roles, target).build();
+}
+
+}  // namespace canter::cpu

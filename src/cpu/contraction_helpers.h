@@ -1,0 +1,27 @@
+// The inner loops that all contractions share. Each is generated for the target once, and kernels call it.
+#pragma once
+
+#include "cpu/procedure.h"
+#include "cpu/target.h"
+
+namespace canter::cpu {
+
+// A panel is one operand's columns, `vectors` vectors wide, packed row after row for at most kMostSteps steps.
+constexpr int64_t kMostSteps = 1024;
+
+int most_panel_vectors(const Target& target);
+int tile_rows(const Target& target, int vectors);
+
+// MultiplyTiles adds, to each tile of `totals` in its range of tasks, the product of the tile's rows and the panel.
+// The other operand stays where it is: its element for a row and a step is at rows[row] + steps[step]. That one
+// form covers matrices in any layout, convolutions and their gradients. The header holds the number of steps, and
+// 0 to start from zero or -1 to go on.
+enum TileArgument : uint8_t { kOperand, kPanel, kTotals, kRows, kSteps, kHeader, kTileArguments };
+
+// Transpose copies, for each task, a square of one vector's side from a stage to a panel. A stage has one row of
+// this many elements for each lane.
+constexpr int64_t kStageStride = kMostSteps + 16;
+
+Procedure build_helper(const Helper& helper, const Target& target);
+
+}  // namespace canter::cpu

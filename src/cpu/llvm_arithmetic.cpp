@@ -1,0 +1,195 @@
+// The nodes that touch no memory and need no branch.
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/IntrinsicsX86.h>
+
+#include <bit>
+
+#include "cpu/llvm_emit.h"
+#include "kernel/floats.h"
+#include "kernel/index.h"
+#include "kernel/math.h"
+#include "support/error.h"
+
+namespace canter::cpu {
+namespace {
+
+using llvm::IRBuilderBase;
+using llvm::Value;
+namespace intrinsic = llvm::Intrinsic;
+
+bool fits_32_bits(Expr index) { return index->lo > INT32_MIN / 2 && index->hi < INT32_MAX / 2; }
+
+Value* resize(IRBuilderBase& builder, Value* index, llvm::Type* type) {
+  if (index->getType()->isVectorTy() || !type->isVectorTy()) return builder.CreateSExtOrTrunc(index, type);
+  return builder.CreateVectorSplat(llvm::cast<llvm::VectorType>(type)->getElementCount(),
+                                   builder.CreateSExtOrTrunc(index, type->getScalarType()));
+}
+
+Value* integer(llvm::Type* type, int64_t value) {
+  const int unused = 64 - static_cast<int>(type->getScalarSizeInBits());
+  return llvm::ConstantInt::getSigned(type, static_cast<int64_t>(static_cast<uint64_t>(value) << unused) >> unused);
+}
+
+Value* divide(IRBuilderBase& builder, Expr node, Value* x) {
+  llvm::Type* type = x->getType();
+  const int64_t divisor = node->imm;
+  const bool divides = node.is(Kind::FloorDiv);
+  if (std::has_single_bit(static_cast<uint64_t>(divisor))) {
+    return divides ? builder.CreateAShr(x, std::countr_zero(static_cast<uint64_t>(divisor)))
+                   : builder.CreateAnd(x, divisor - 1);
+  }
+  // Whole multiples of the divisor make the dividend positive.
+  const int64_t multiples = std::max<int64_t>(-kernel::floor_div(node[0]->lo, divisor), 0);
+  if (multiples > 0) x = builder.CreateAdd(x, integer(type, multiples * divisor));
+  if (!divides) return builder.CreateURem(x, integer(type, divisor));
+  Value* quotient = builder.CreateUDiv(x, integer(type, divisor));
+  return multiples > 0 ? builder.CreateSub(quotient, integer(type, multiples)) : quotient;
+}
+
+Value* emit_cast(IRBuilderBase& builder, Expr node, Value* x) {
+  llvm::Type* type = llvm_type(builder, node->type, node->lanes);
+  const bool has_sign = node.is(Kind::Cast);
+  if (is_real(node[0]->type)) {
+    if (is_real(node->type)) return builder.CreateFPCast(x, type);
+    return has_sign ? builder.CreateFPToSI(x, type) : builder.CreateFPToUI(x, type);
+  }
+  if (is_real(node->type)) return has_sign ? builder.CreateSIToFP(x, type) : builder.CreateUIToFP(x, type);
+  return builder.CreateIntCast(x, type, has_sign);
+}
+
+Value* emit_scale(IRBuilderBase& builder, Expr node, Value* x, Value* exponent) {
+  constexpr int kCurrentRounding = 4;
+  const bool single = node->type == Scalar::F32;
+  return builder.CreateIntrinsic(
+      single ? intrinsic::x86_avx512_mask_scalef_ps_512 : intrinsic::x86_avx512_mask_scalef_pd_512, {},
+      {x, exponent, x, integer(builder.getIntNTy(node->lanes), -1), builder.getInt32(kCurrentRounding)});
+}
+
+Value* emit_real(IRBuilderBase& builder, Expr node, const std::vector<Value*>& args) {
+  Value* a = args[0];
+  Value* b = args.back();
+  switch (node->kind) {
+    case Kind::Add: return builder.CreateFAdd(a, b);
+    case Kind::Sub: return builder.CreateFSub(a, b);
+    case Kind::Mul: return builder.CreateFMul(a, b);
+    case Kind::Div: return builder.CreateFDiv(a, b);
+    case Kind::Min: return builder.CreateMinimum(a, b);
+    case Kind::Max: return builder.CreateMaximum(a, b);
+    case Kind::Neg: return builder.CreateFNeg(a);
+    case Kind::Abs: return builder.CreateUnaryIntrinsic(intrinsic::fabs, a);
+    case Kind::Sqrt: return builder.CreateUnaryIntrinsic(intrinsic::sqrt, a);
+    case Kind::Floor: return builder.CreateUnaryIntrinsic(intrinsic::floor, a);
+    case Kind::Ceil: return builder.CreateUnaryIntrinsic(intrinsic::ceil, a);
+    case Kind::Trunc: return builder.CreateUnaryIntrinsic(intrinsic::trunc, a);
+    case Kind::RoundEven: return builder.CreateUnaryIntrinsic(intrinsic::roundeven, a);
+    case Kind::MulAdd: return builder.CreateIntrinsic(intrinsic::fmuladd, {a->getType()}, args);
+    case Kind::Scale: return emit_scale(builder, node, a, b);
+    case Kind::Eq: return builder.CreateFCmpOEQ(a, b);
+    case Kind::Ne: return builder.CreateFCmpUNE(a, b);
+    case Kind::Lt: return builder.CreateFCmpOLT(a, b);
+    case Kind::Le: return builder.CreateFCmpOLE(a, b);
+    default: fail(ErrorKind::Internal, "no instruction for float op {}", static_cast<int>(node->kind));
+  }
+}
+
+Value* emit_integer(IRBuilderBase& builder, Kind kind, Value* a, Value* b) {
+  switch (kind) {
+    case Kind::Add: return builder.CreateAdd(a, b);
+    case Kind::Sub: return builder.CreateSub(a, b);
+    case Kind::Mul: return builder.CreateMul(a, b);
+    case Kind::Div: return builder.CreateSDiv(a, b);
+    case Kind::UDiv: return builder.CreateUDiv(a, b);
+    case Kind::Rem: return builder.CreateSRem(a, b);
+    case Kind::URem: return builder.CreateURem(a, b);
+    case Kind::Min: return builder.CreateBinaryIntrinsic(intrinsic::smin, a, b);
+    case Kind::Max: return builder.CreateBinaryIntrinsic(intrinsic::smax, a, b);
+    case Kind::UMin: return builder.CreateBinaryIntrinsic(intrinsic::umin, a, b);
+    case Kind::UMax: return builder.CreateBinaryIntrinsic(intrinsic::umax, a, b);
+    case Kind::And: return builder.CreateAnd(a, b);
+    case Kind::Or: return builder.CreateOr(a, b);
+    case Kind::Xor: return builder.CreateXor(a, b);
+    case Kind::Shl: return builder.CreateShl(a, b);
+    case Kind::Shr: return builder.CreateLShr(a, b);
+    case Kind::Sar: return builder.CreateAShr(a, b);
+    case Kind::Neg: return builder.CreateNeg(a);
+    case Kind::Abs: return builder.CreateBinaryIntrinsic(intrinsic::abs, a, builder.getFalse());
+    case Kind::Popcnt: return builder.CreateUnaryIntrinsic(intrinsic::ctpop, a);
+    case Kind::Clz: return builder.CreateBinaryIntrinsic(intrinsic::ctlz, a, builder.getFalse());
+    case Kind::Eq: return builder.CreateICmpEQ(a, b);
+    case Kind::Ne: return builder.CreateICmpNE(a, b);
+    case Kind::Lt: return builder.CreateICmpSLT(a, b);
+    case Kind::Le: return builder.CreateICmpSLE(a, b);
+    case Kind::ULt: return builder.CreateICmpULT(a, b);
+    case Kind::ULe: return builder.CreateICmpULE(a, b);
+    default: fail(ErrorKind::Internal, "no instruction for integer op {}", static_cast<int>(kind));
+  }
+}
+
+}  // namespace
+
+llvm::Type* llvm_type(IRBuilderBase& builder, Scalar type, int lanes) {
+  llvm::Type* element = builder.getIntNTy(bits_of(type));
+  if (is_real(type)) element = type == Scalar::F32 ? builder.getFloatTy() : builder.getDoubleTy();
+  return lanes == 1 ? element : llvm::FixedVectorType::get(element, lanes);
+}
+
+Value* emit_arithmetic(IRBuilderBase& builder, Expr node, const std::vector<Value*>& args) {
+  llvm::Type* type = llvm_type(builder, node->type, node->lanes);
+  llvm::Type* halves = type->getWithNewType(builder.getHalfTy());
+  switch (node->kind) {
+    case Kind::Select: return builder.CreateSelect(args[0], args[1], args[2]);
+    case Kind::Cast:
+    case Kind::UCast: return emit_cast(builder, node, args[0]);
+    case Kind::Bitcast: return builder.CreateBitCast(args[0], type);
+    case Kind::HalfToFloat: return builder.CreateFPExt(builder.CreateBitCast(args[0], halves), type);
+    case Kind::FloatToHalf: return builder.CreateBitCast(builder.CreateFPTrunc(args[0], halves), type);
+    default: break;
+  }
+  return is_real(node[0]->type) ? emit_real(builder, node, args)
+                                : emit_integer(builder, node->kind, args[0], args.back());
+}
+
+Value* emit_index(IRBuilderBase& builder, Expr node, const std::vector<Value*>& args) {
+  auto index_type = [&](bool narrow) {
+    return llvm_type(builder, narrow && node->lanes > 1 ? Scalar::I32 : Scalar::I64, node->lanes);
+  };
+  llvm::Type* own =
+      node->type == Scalar::Index ? index_type(fits_32_bits(node)) : llvm_type(builder, node->type, node->lanes);
+  if (node.is(Kind::Lane)) {
+    std::vector<llvm::Constant*> lanes;
+    for (int i = 0; i < node->lanes; ++i) lanes.push_back(builder.getInt32(i));
+    return llvm::ConstantVector::get(lanes);
+  }
+  if (node.is(Kind::ToIndex) || node.is(Kind::FromIndex)) return resize(builder, args[0], own);
+  if (node.is(Kind::Sum)) {
+    Value* sum = node->imm == 0 ? nullptr : integer(own, node->imm);
+    for (size_t i = args.size(); i-- > 0;) {
+      Value* term = resize(builder, args[i], own);
+      if (node->ints[i] != 1) term = builder.CreateMul(term, integer(own, node->ints[i]));
+      sum = sum == nullptr ? term : builder.CreateAdd(term, sum);
+    }
+    return sum;
+  }
+
+  llvm::Type* working = index_type(std::ranges::all_of(node->args, fits_32_bits) && node->imm < INT32_MAX / 4);
+  Value* x = resize(builder, args[0], working);
+  if (node.is(Kind::InRange)) return builder.CreateICmpULT(x, integer(working, node->imm));
+  const bool divides = node.is(Kind::FloorDiv) || node.is(Kind::FloorMod);
+  return resize(
+      builder,
+      divides ? divide(builder, node, x) : emit_integer(builder, node->kind, x, resize(builder, args[1], working)),
+      own);
+}
+
+Expr expand_for(const Target& target, Expr node) {
+  switch (node->kind) {
+    case Kind::Math: return kernel::expand_math(node, target.fused);
+    case Kind::Scale:
+      return target.avx512 && node->lanes == target.lanes(node->type) ? Expr() : kernel::expand_scale(node);
+    case Kind::HalfToFloat: return target.halves ? Expr() : kernel::decode_bits(DType::F16, node[0]);
+    case Kind::FloatToHalf: return target.halves ? Expr() : kernel::encode_bits(DType::F16, node[0]);
+    default: return {};
+  }
+}
+
+}  // namespace canter::cpu

@@ -1,0 +1,205 @@
+// Setting LLVM up, describing targets, and running its code generator.
+#include <llvm/IR/LLVMContext.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/MC/MCSubtargetInfo.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Pass.h>
+#include <llvm/Support/CommandLine.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/Target/TargetMachine.h>
+#include <llvm/TargetParser/Host.h>
+#include <llvm/Transforms/Scalar.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <mutex>
+
+#include "cpu/codegen.h"
+#include "cpu/llvm_emit.h"
+#include "runtime/thread_pool.h"
+#include "support/error.h"
+
+namespace canter::cpu {
+namespace {
+
+constexpr const char* kX86 = "x86_64-unknown-linux-gnu";
+constexpr const char* kArm = "aarch64-unknown-linux-gnu";
+
+// LLVM 21 changed many parameters from text to a Triple.
+auto triple_argument(const std::string& triple) {
+#if LLVM_VERSION_MAJOR >= 21
+  return llvm::Triple(triple);
+#else
+  return triple;
+#endif
+}
+
+void set_up_llvm() {
+  // The copy of LLVM in this library is private, so its options are ours to set.
+  constexpr std::array kOptions = {"canter", "-disable-lsr", "-disable-cgp", "-enable-misched=false",
+                                   "-enable-post-misched=false"};
+  llvm::cl::ParseCommandLineOptions(kOptions.size(), kOptions.data());
+  llvm::install_fatal_error_handler(
+      [](void*, const char* reason, bool) { fail(ErrorKind::Internal, "LLVM: {}", reason); });
+  llvm::install_bad_alloc_error_handler([](void*, const char*, bool) { throw std::bad_alloc(); });
+}
+
+const llvm::Target& find_backend(const std::string& triple) {
+  static std::once_flag common;
+  static std::once_flag x86;
+  static std::once_flag arm;
+  std::call_once(common, set_up_llvm);
+  if (triple == kX86) {
+    std::call_once(x86, [] {
+      LLVMInitializeX86TargetInfo();
+      LLVMInitializeX86Target();
+      LLVMInitializeX86TargetMC();
+      LLVMInitializeX86AsmPrinter();
+    });
+  } else {
+    std::call_once(arm, [] {
+      LLVMInitializeAArch64TargetInfo();
+      LLVMInitializeAArch64Target();
+      LLVMInitializeAArch64TargetMC();
+      LLVMInitializeAArch64AsmPrinter();
+    });
+  }
+  std::string error;
+  const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple_argument(triple), error);
+  if (backend == nullptr) fail(ErrorKind::Internal, "LLVM: {}", error);
+  return *backend;
+}
+
+std::unique_ptr<llvm::MCSubtargetInfo> describe(const std::string& triple, const std::string& name,
+                                                const std::string& features) {
+  return std::unique_ptr<llvm::MCSubtargetInfo>(
+      find_backend(triple).createMCSubtargetInfo(triple_argument(triple), name, features));
+}
+
+Target host_target() {
+  Target target{.triple = llvm::Triple(llvm::sys::getProcessTriple()).isX86() ? kX86 : kArm,
+                .name = llvm::sys::getHostCPUName().str()};
+  std::vector<std::string> features;
+  for (const auto& feature : llvm::sys::getHostCPUFeatures())
+    features.push_back((feature.second ? "+" : "-") + feature.first().str());
+  std::ranges::sort(features);
+  for (const std::string& feature : features) target.features += (target.features.empty() ? "" : ",") + feature;
+  if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) target.cache_bytes = bytes;
+  return target;
+}
+
+Target named_target(const std::string& name) {
+  if (name == "aarch64") return {.triple = kArm, .name = "generic"};
+  for (const char* triple : {kX86, kArm}) {
+    if (describe(triple, "", "")->isCPUStringValid(name)) return {.triple = triple, .name = name};
+  }
+  fail(ErrorKind::Invalid, "there is no CPU named '{}'; try x86-64-v2, x86-64-v3, x86-64-v4 or aarch64", name);
+}
+
+// One thread's LLVM. Setting its passes up takes about as long as compiling a small kernel, so it is used again.
+class Generator {
+ public:
+  Generator(const Target& target, Effort effort) {
+    const auto level = effort == Effort::Quick ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Less;
+    machine_.reset(find_backend(target.triple)
+                       .createTargetMachine(triple_argument(target.triple), target.name, target.features, {},
+                                            llvm::Reloc::PIC_, llvm::CodeModel::Small, level));
+    context_.setDiscardValueNames(true);
+    expect(!machine_->addPassesToEmitFile(passes_, stream_, nullptr, llvm::CodeGenFileType::ObjectFile),
+           "LLVM writes objects");
+  }
+
+  // Its context keeps every constant that it has seen.
+  bool is_worn() const { return uses_ > 500; }
+
+  MachineCode generate(const Procedure& procedure, const Target& target, std::vector<std::string>& imports,
+                       std::string* listing) {
+    ++uses_;
+    llvm::Module module("kernel", context_);
+    module.setDataLayout(machine_->createDataLayout());
+    module.setTargetTriple(triple_argument(target.triple));
+    imports = emit_procedure(module, procedure, target);
+    if (!procedure.stack_slots.empty()) {
+      llvm::legacy::PassManager registers;
+      registers.add(llvm::createSROAPass());
+      registers.add(llvm::createEarlyCSEPass());
+      registers.run(module);
+    }
+    if (listing != nullptr) llvm::raw_string_ostream(*listing) << module;
+    object_.clear();
+    passes_.run(module);
+    return link_object(object_);
+  }
+
+ private:
+  llvm::LLVMContext context_;
+  std::unique_ptr<llvm::TargetMachine> machine_;
+  llvm::SmallVector<char, 0> object_;
+  llvm::raw_svector_ostream stream_{object_};
+  llvm::legacy::PassManager passes_;
+  int uses_ = 0;
+};
+
+struct IdleGenerators {
+  std::mutex mutex;
+  std::multimap<std::pair<std::string, Effort>, std::unique_ptr<Generator>> idle;
+};
+
+}  // namespace
+
+std::string Target::description() const {
+  return fmt::format("{} {} {} cache={} threads={}", triple, name, features, cache_bytes, threads);
+}
+
+Target find_target(const std::string& name) {
+  Target target = name.empty() ? host_target() : named_target(name);
+  target.threads = thread_count();
+  if (target.triple == kArm) {
+    target.registers = 32;
+    target.fused = target.halves = true;
+    return target;
+  }
+  const auto cpu = describe(target.triple, target.name, target.features);
+  if (!cpu->checkFeatures("+sse4.2"))
+    fail(ErrorKind::Unsupported, "the CPU '{}' has no SSE 4.2, which Canter needs", target.name);
+  target.avx512 = cpu->checkFeatures("+avx512f,+avx512bw,+avx512dq,+avx512vl");
+  target.vector_bytes = target.avx512 ? 64 : (cpu->checkFeatures("+avx") ? 32 : 16);
+  target.registers = target.avx512 ? 32 : 16;
+  target.fused = cpu->checkFeatures("+fma");
+  target.halves = cpu->checkFeatures("+f16c");
+  return target;
+}
+
+CompiledProcedure generate_code(const Procedure& procedure, const Target& target, Effort effort,
+                                const std::string& name, std::string* listing) {
+  static auto& generators = *new IdleGenerators;  // Never destroyed: LLVM's own globals may go first.
+  const std::pair key(target.name + target.features, effort);
+  std::unique_ptr<Generator> generator;
+  {
+    const std::lock_guard lock(generators.mutex);
+    if (auto found = generators.idle.extract(key)) generator = std::move(found.mapped());
+  }
+  if (!generator) generator = std::make_unique<Generator>(target, effort);
+
+  CompiledProcedure compiled{.helpers = procedure.helpers,
+                             .polls = procedure.polls,
+                             .tasks = procedure.tasks,
+                             .grain = procedure.grain,
+                             .scratch_bytes = procedure.scratch_bytes};
+  // A generator that fails may be in any state, and is not even destroyed.
+  Generator* busy = generator.release();
+  MachineCode code = busy->generate(procedure, target, compiled.imports, listing);
+  generator.reset(busy);
+  code.name = name;
+  compiled.code = std::make_shared<const MachineCode>(std::move(code));
+  if (!generator->is_worn()) {
+    const std::lock_guard lock(generators.mutex);
+    generators.idle.emplace(key, std::move(generator));
+  }
+  return compiled;
+}
+
+}  // namespace canter::cpu

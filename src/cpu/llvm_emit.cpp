@@ -1,0 +1,497 @@
+// Statements, loops and memory. Each expression is emitted on first use, in the outermost loop that binds all its
+// variables, and addresses are summed loop by loop. That leaves LLVM nothing to hoist or to reduce in strength.
+#include "cpu/llvm_emit.h"
+
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/MDBuilder.h>
+#include <llvm/IR/Module.h>
+
+#include <algorithm>
+#include <array>
+
+#include "kernel/index.h"
+#include "kernel/math.h"
+#include "support/error.h"
+
+namespace canter::cpu {
+namespace {
+
+using kernel::Linear;
+using llvm::BasicBlock;
+using llvm::Value;
+using Values = std::vector<Value*>;
+using Form = Statement::Form;
+
+class Emitter {
+ public:
+  Emitter(llvm::Module& module, const Procedure& procedure, const Target& target)
+      : procedure_(procedure), target_(target), pool_(*procedure.pool), builder_(module.getContext()) {
+    function_ = llvm::Function::Create(kernel_type(), llvm::Function::ExternalLinkage, "kernel", module);
+    function_->addFnAttr(llvm::Attribute::NoUnwind);
+    function_->addFnAttr("no-jump-tables", "true");
+    function_->addFnAttr("no-builtins");
+    function_->addFnAttr("prefer-vector-width", std::to_string(8 * target.vector_bytes));
+    function_->addFnAttr("min-legal-vector-width", std::to_string(8 * target.vector_bytes));
+    entry_ = new_block();
+    builder_.SetInsertPoint(entry_);
+  }
+
+  std::vector<std::string> run() && {
+    Frame root;
+    frame_ = &root;
+    for (int64_t bytes : procedure_.stack_slots)
+      stack_.push_back(allocate(llvm::ArrayType::get(builder_.getInt8Ty(), bytes)));
+    if (procedure_.first_task) {
+      remember(procedure_.first_task, function_->getArg(1));
+      remember(procedure_.end_task, function_->getArg(2));
+    }
+    emit(procedure_.body);
+    builder_.CreateRetVoid();
+    return std::move(imports_);
+  }
+
+ private:
+  using Key = std::pair<int, uint32_t>;  // A buffer and element type, or -1 for a value; then the expression.
+
+  // A loop, a binding, or (with no variable) a boundary that nothing moves out of.
+  struct Frame {
+    Frame* parent = nullptr;
+    Expr var;
+    BasicBlock* tail = nullptr;  // Where its code goes on, while an inner frame is being filled.
+    std::vector<Key> known;
+  };
+
+  llvm::FunctionType* kernel_type() {
+    llvm::Type* word = builder_.getInt64Ty();
+    return llvm::FunctionType::get(builder_.getVoidTy(), {builder_.getPtrTy(), word, word, builder_.getPtrTy()}, false);
+  }
+
+  BasicBlock* new_block() { return BasicBlock::Create(builder_.getContext(), "", function_); }
+
+  Value* allocate(llvm::Type* type) {
+    auto* slot = new llvm::AllocaInst(type, 0, nullptr, llvm::Align(16));
+    slot->insertInto(entry_, entry_->begin());
+    return slot;
+  }
+
+  void switch_to(Frame* frame) {
+    frame_->tail = builder_.GetInsertBlock();
+    frame_ = frame;
+    builder_.SetInsertPoint(frame->tail);
+  }
+
+  Frame* home_of(Expr expr) const {
+    Frame* frame = frame_;
+    while (!expr->pinned && frame->var && !expr.uses(frame->var)) frame = frame->parent;
+    return frame;
+  }
+
+  // What `make` returns, made once, in `home`.
+  template <typename Make>
+  Value* once(Key key, Frame* home, bool pinned, Make make) {
+    if (Value* known = known_.lookup(key)) return known;
+    Frame* here = frame_;
+    switch_to(home);
+    Value* made = known_[key] = make();
+    home->known.push_back(key);
+    if (pinned) pinned_.push_back(key);
+    switch_to(here);
+    return made;
+  }
+
+  void remember(Expr expr, Value* value) {
+    known_[{-1, expr->id}] = value;
+    frame_->known.emplace_back(-1, expr->id);
+  }
+
+  void forget(std::vector<Key>& keys) {
+    for (const Key& key : keys) known_.erase(key);
+    keys.clear();
+  }
+
+  // Fills a new frame from `start` on. Returns the block in which the present frame then stands, for the caller to
+  // end; the builder is left where the new frame ended.
+  BasicBlock* in_frame(Expr var, BasicBlock* start, const std::function<void()>& fill) {
+    Frame frame{.parent = frame_, .var = var, .tail = start};
+    switch_to(&frame);
+    fill();
+    forget(frame.known);
+    frame_ = frame.parent;
+    return frame_->tail;
+  }
+
+  // Runs `step` for `var` in [begin, end), handing it the state, and returns the last state.
+  Values loop(Expr var, Expr begin, Expr end, const Values& inits, const std::function<Values(const Values&)>& step) {
+    Value* first = value(begin);
+    Value* limit = value(end);
+    const bool may_skip = begin->hi >= end->lo;
+    BasicBlock* header = new_block();
+    std::vector<llvm::PHINode*> phis;
+    Values nexts;
+    BasicBlock* before = in_frame(var, header, [&] {
+      for (Value* init : inits) phis.push_back(builder_.CreatePHI(init->getType(), 2));
+      const Values state(phis.begin(), phis.end());
+      phis.push_back(builder_.CreatePHI(builder_.getInt64Ty(), 2));
+      remember(var, phis.back());
+      nexts = step(state);
+      nexts.push_back(builder_.CreateNSWAdd(phis.back(), builder_.getInt64(1)));
+    });
+    BasicBlock* latch = builder_.GetInsertBlock();
+    BasicBlock* after = new_block();
+    builder_.CreateCondBr(builder_.CreateICmpSLT(nexts.back(), limit), header, after);
+    for (size_t i = 0; i < phis.size(); ++i) {
+      phis[i]->addIncoming(i < inits.size() ? inits[i] : first, before);
+      phis[i]->addIncoming(nexts[i], latch);
+    }
+    nexts.pop_back();
+    builder_.SetInsertPoint(before);
+    if (may_skip && inits.empty()) {
+      builder_.CreateCondBr(builder_.CreateICmpSLT(first, limit), header, after);
+    } else {
+      builder_.CreateBr(header);  // A fold has at least one step.
+    }
+    builder_.SetInsertPoint(after);
+    return nexts;
+  }
+
+  // `usual()` where `condition` holds and `rare()` elsewhere. Neither may emit expressions.
+  Value* branch(Value* condition, const std::function<Value*()>& usual, const std::function<Value*()>& rare) {
+    const std::array blocks = {new_block(), new_block()};
+    BasicBlock* after = new_block();
+    builder_.CreateCondBr(condition, blocks[0], blocks[1],
+                          llvm::MDBuilder(builder_.getContext()).createBranchWeights(1000, 1));
+    llvm::PHINode* phi = nullptr;
+    for (BasicBlock* block : blocks) {
+      builder_.SetInsertPoint(block);
+      Value* result = block == blocks[0] ? usual() : rare();
+      BasicBlock* end = builder_.GetInsertBlock();
+      builder_.CreateBr(after);
+      builder_.SetInsertPoint(after);
+      if (result != nullptr && phi == nullptr) phi = builder_.CreatePHI(result->getType(), 2);
+      if (result != nullptr) phi->addIncoming(result, end);
+    }
+    return phi;
+  }
+
+  Value* all_of(Value* mask) {
+    if (!mask->getType()->isVectorTy()) return mask;
+    llvm::Type* word = builder_.getIntNTy(llvm::cast<llvm::FixedVectorType>(mask->getType())->getNumElements());
+    return builder_.CreateICmpEQ(builder_.CreateBitCast(mask, word), llvm::Constant::getAllOnesValue(word));
+  }
+
+  // A pointer among the call's arguments, loaded where the nearest boundary starts.
+  Value* argument(int64_t number) {
+    return once({-2, number}, home_of(pool_.index(0)), false, [&] {
+      return builder_.CreateLoad(builder_.getPtrTy(),
+                                 builder_.CreateConstGEP1_64(builder_.getPtrTy(), function_->getArg(0), number));
+    });
+  }
+
+  Value* base_of(int number) {
+    const Buffer& buffer = procedure_.buffers[number];
+    Value* base = function_->getArg(3);
+    if (buffer.place == Buffer::Place::Argument) base = argument(buffer.index);
+    if (buffer.place == Buffer::Place::Stack) base = stack_[buffer.index];
+    return buffer.offset == 0 ? base : builder_.CreateConstGEP1_64(builder_.getInt8Ty(), base, buffer.offset);
+  }
+
+  // Takes the terms that belong in the innermost frame out of `sum`.
+  Linear take_innermost(Linear& sum, Expr whole) const {
+    const Frame* home = home_of(whole);
+    return sum.extract([&](const Linear::Term& term) { return home_of(term.atom) == home; });
+  }
+
+  Value* address(int buffer, Scalar type, Expr index) {
+    llvm::Type* element = llvm_type(builder_, type, 1);
+    Linear sum(index);
+    const int64_t constant = std::exchange(sum.constant, 0);
+    const Expr varying = sum.build();
+    Value* pointer = once({buffer * 8 + static_cast<int>(type), varying->id}, home_of(varying), varying->pinned, [&] {
+      if (sum.terms.empty()) return base_of(buffer);
+      Value* inner = value(take_innermost(sum, varying).build());
+      return builder_.CreateGEP(element, address(buffer, type, sum.build()), inner);
+    });
+    return constant == 0 ? pointer : builder_.CreateConstGEP1_64(element, pointer, constant);
+  }
+
+  // The address of each lane.
+  Value* addresses(int buffer, Scalar type, Expr index) {
+    Linear sum(index);
+    Value* offsets = value(sum.extract([](const Linear::Term& term) { return term.atom->lanes > 1; }).build());
+    return builder_.CreateGEP(llvm_type(builder_, type, 1), address(buffer, type, sum.build()), offsets);
+  }
+
+  Value* emit_load(Expr node) {
+    const int buffer = static_cast<int>(node->imm);
+    const int64_t size = node->ints[0];
+    llvm::Type* type = llvm_type(builder_, node->type, node->lanes);
+    const llvm::Align align(1);
+    const Expr index = node[0];
+    const Expr inside = in_range(index, size);
+    if (stride_of_lanes(index) != 1) {
+      const Expr safe = kernel::clamp_index(index, 0, size - 1);
+      if (safe->lanes > 1) return builder_.CreateMaskedGather(type, addresses(buffer, node->type, safe), align);
+      Value* element = builder_.CreateAlignedLoad(type->getScalarType(), address(buffer, node->type, safe), align);
+      return node->lanes == 1 ? element : builder_.CreateVectorSplat(node->lanes, element);
+    }
+
+    const Expr first = index - pool_.lane(node->lanes);
+    Value* pointer = address(buffer, node->type, first);
+    if (node->ints.size() > 2) prefetch(builder_.CreateConstGEP1_64(type->getScalarType(), pointer, node->ints[2]));
+    auto plain = [&] { return builder_.CreateAlignedLoad(type, pointer, align); };
+    if (inside.is_constant(1)) return plain();
+    auto masked = [&](Value* mask) {
+      return builder_.CreateMaskedLoad(type, pointer, align, mask, llvm::Constant::getNullValue(type));
+    };
+    if (target_.avx512) return masked(value(inside, node->lanes));
+    Value* mask = value(inside, node->lanes);
+    return branch(value(in_range(first, size - node->lanes + 1)), plain, [&] { return masked(mask); });
+  }
+
+  void prefetch(Value* pointer) {
+    builder_.CreateIntrinsic(llvm::Intrinsic::prefetch, {builder_.getPtrTy()},
+                             {pointer, builder_.getInt32(0), builder_.getInt32(3), builder_.getInt32(1)});
+  }
+
+  Value* emit_library(Expr node) {
+    const std::string name = kernel::library_name(node);
+    if (std::ranges::find(imports_, name) == imports_.end()) imports_.push_back(name);
+    Value* callee = argument(procedure_.argument_count + std::ssize(procedure_.helpers) + (procedure_.polls ? 1 : 0) +
+                             (std::ranges::find(imports_, name) - imports_.begin()));
+    const Values args = values(node->args, node->lanes);
+    llvm::Type* element = llvm_type(builder_, node->type, 1);
+    auto* type = llvm::FunctionType::get(element, std::vector(args.size() - 2, element), false);
+    auto call = [&]() -> Value* {
+      if (node->lanes == 1) return builder_.CreateCall(type, callee, llvm::ArrayRef(args).drop_front(2));
+      Values slots;
+      for (size_t i = 2; i < args.size(); ++i)
+        builder_.CreateAlignedStore(args[i], slots.emplace_back(allocate(args[i]->getType())), llvm::Align(1));
+      const Expr lane = pool_.var(kernel::kMaxVars - 1, node->lanes);
+      loop(lane, pool_.index(0), pool_.index(node->lanes), {}, [&](const Values&) {
+        Values scalars;
+        for (Value* slot : slots)
+          scalars.push_back(builder_.CreateLoad(element, builder_.CreateGEP(element, slot, value(lane))));
+        builder_.CreateStore(builder_.CreateCall(type, callee, scalars),
+                             builder_.CreateGEP(element, slots[0], value(lane)));
+        return Values();
+      });
+      return builder_.CreateSelect(args[0], builder_.CreateAlignedLoad(args[1]->getType(), slots[0], llvm::Align(1)),
+                                   args[1]);
+    };
+    if (node[0].is_constant(1)) return call();
+    return branch(all_of(builder_.CreateNot(args[0])), [&] { return args[1]; }, call);
+  }
+
+  Value* emit_fold(Expr node) {
+    const size_t count = node->args.size() / 2 - 1;
+    const int lanes = static_cast<int>(node->imm);
+    const Values inits = values(node->args.subspan(2, count), lanes);
+    folds_[node->id] = loop(node[0], pool_.index(0), node[1], inits, [&](const Values& state) {
+      for (size_t i = 0; i < count; ++i)
+        remember(pool_.placeholder(node[0], static_cast<int>(i), node[2 + i]->type, lanes), state[i]);
+      return values(node->args.subspan(2 + count), lanes);
+    });
+    return folds_[node->id][0];
+  }
+
+  Value* emit_shuffle(Expr node) {
+    const int lanes = std::max(node[0]->lanes, node[1]->lanes);
+    Value* a = value(node[0], lanes);
+    Value* b = value(node[1], lanes);
+    if (lanes == 1 && node[0] == node[1]) return node->lanes == 1 ? a : builder_.CreateVectorSplat(node->lanes, a);
+    if (lanes == 1) {
+      a = builder_.CreateVectorSplat(1, a);
+      b = builder_.CreateVectorSplat(1, b);
+    }
+    if (node->lanes == 1) return builder_.CreateExtractElement(node->ints[0] < lanes ? a : b, node->ints[0] % lanes);
+    return builder_.CreateShuffleVector(a, b, std::vector<int>(node->ints.begin(), node->ints.end()));
+  }
+
+  // The part that changes least is summed first, outside the loops that do not change it.
+  Value* emit_sum(Expr node) {
+    Linear outer(node);
+    Linear inner = node->lanes > 1 ? outer.extract([](const Linear::Term& term) { return term.atom->lanes > 1; })
+                                   : take_innermost(outer, node);
+    if (outer.terms.size() > 1 || (outer.terms.size() == 1 && outer.terms[0].factor != 1)) {
+      inner.constant = std::exchange(outer.constant, 0);
+      inner.terms.push_back({outer.build(), 1});
+      Exprs atoms;
+      std::vector<int64_t> factors;
+      for (const auto [atom, factor] : inner.terms) {
+        atoms.push_back(atom);
+        factors.push_back(factor);
+      }
+      node = pool_.intern(Kind::Sum, Scalar::Index, atoms, inner.constant, factors);
+    }
+    return emit_index(builder_, node, values(node->args, 1));
+  }
+
+  Value* compute(Expr node) {
+    if (const Expr expanded = expand_for(target_, node)) return value(expanded, node->lanes);
+    switch (node->kind) {
+      case Kind::Load: return emit_load(node);
+      case Kind::Library: return emit_library(node);
+      case Kind::Fold: return emit_fold(node);
+      case Kind::Shuffle: return emit_shuffle(node);
+      case Kind::Sum: return emit_sum(node);
+      case Kind::Result: value(node[0]); return folds_[node[0]->id][node->imm];
+      default: break;
+    }
+    expect(!node.is(Kind::Var) && !node.is(Kind::Placeholder), "a variable is bound where it is used");
+    if (node->type == Scalar::Index || node.is(Kind::InRange) || node.is(Kind::FromIndex)) {
+      return emit_index(builder_, node, values(node->args, 1));
+    }
+    return emit_arithmetic(builder_, node, values(node->args, node->lanes));
+  }
+
+  // The expression, spread over `lanes` if it is a scalar.
+  Value* value(Expr expr, int lanes = 1) {
+    if (expr.is(Kind::Const)) {
+      const int bits = bits_of(expr->type);
+      const uint64_t word = static_cast<uint64_t>(expr->imm) & (~uint64_t{0} >> (64 - bits));
+      Value* constant = builder_.CreateBitCast(builder_.getIntN(bits, word), llvm_type(builder_, expr->type, 1));
+      return lanes == 1 ? constant
+                        : llvm::ConstantVector::getSplat(llvm::ElementCount::getFixed(lanes),
+                                                         llvm::cast<llvm::Constant>(constant));
+    }
+    if (expr->lanes == 1 && lanes > 1) expr = permute(expr, expr, std::vector<int64_t>(lanes, 0));
+    return once({-1, expr->id}, home_of(expr), expr->pinned, [&] { return compute(expr); });
+  }
+
+  Values values(std::span<const Expr> exprs, int lanes) {
+    Values result;
+    for (Expr expr : exprs) result.push_back(value(expr, lanes));
+    return result;
+  }
+
+  void emit_write(const kernel::Stores& stores) {
+    std::vector<std::array<Value*, 3>> prepared;
+    for (const kernel::Store& store : stores) {
+      const int lanes = store.index->lanes;
+      const Scalar type = store.value->type;
+      const bool scatters = lanes > 1 && stride_of_lanes(store.index) != 1;
+      prepared.push_back({value(store.value, lanes),
+                          scatters ? addresses(store.buffer, type, store.index)
+                                   : address(store.buffer, type, store.index - pool_.lane(lanes)),
+                          value(store.guard, scatters ? lanes : 1)});
+    }
+    const llvm::Align align(1);
+    for (size_t i = 0; i < stores.size(); ++i) {
+      Value* data = prepared[i][0];
+      Value* pointer = prepared[i][1];
+      Value* guard = prepared[i][2];
+      auto plain = [&]() -> Value* { return builder_.CreateAlignedStore(data, pointer, align), nullptr; };
+      auto partial = [&]() -> Value* {
+        if (guard->getType()->isVectorTy()) builder_.CreateMaskedStore(data, pointer, align, guard);
+        return nullptr;
+      };
+      if (pointer->getType()->isVectorTy()) {
+        builder_.CreateMaskedScatter(data, pointer, align, guard);
+      } else if (stores[i].guard.is_constant(1)) {
+        plain();
+      } else if (target_.avx512 && guard->getType()->isVectorTy()) {
+        partial();
+      } else {
+        branch(all_of(guard), plain, partial);
+      }
+    }
+  }
+
+  void emit_call(const Statement& call) {
+    Value* array = allocate(llvm::ArrayType::get(builder_.getPtrTy(), call.pointers.size()));
+    for (size_t i = 0; i < call.pointers.size(); ++i) {
+      Value* pointer = address(call.pointers[i].buffer, call.pointers[i].type, call.pointers[i].index);
+      builder_.CreateStore(pointer, builder_.CreateConstGEP1_64(builder_.getPtrTy(), array, i));
+    }
+    Value* callee = argument(procedure_.argument_count + call.callee);
+    Value* end = value(call.end);
+    builder_.CreateCall(kernel_type(), callee, {array, builder_.getInt64(0), end, function_->getArg(3)});
+  }
+
+  // Emits `body` in a frame of its own that starts here.
+  void emit_nested(Expr var, Value* bound, const Block& body) {
+    BasicBlock* start = var ? new_block() : builder_.GetInsertBlock();
+    BasicBlock* before = in_frame(var, start, [&] {
+      if (var) remember(var, bound);
+      emit(body);
+    });
+    if (var) llvm::BranchInst::Create(start, before);
+  }
+
+  void emit_while(const Statement& statement) {
+    Value* flag = argument(procedure_.argument_count + std::ssize(procedure_.helpers));
+    BasicBlock* header = new_block();
+    builder_.CreateBr(header);
+    builder_.SetInsertPoint(header);
+    emit_nested({}, nullptr, statement.bodies[0]);
+    BasicBlock* body = new_block();
+    BasicBlock* after = new_block();
+    Value* condition = value(statement.value);
+    forget(pinned_);
+    builder_.CreateCondBr(condition, body, after);
+    builder_.SetInsertPoint(body);
+    emit_nested({}, nullptr, statement.bodies[1]);
+    builder_.CreateCondBr(builder_.CreateIsNull(builder_.CreateLoad(builder_.getInt8Ty(), flag, true)), header, after);
+    after->moveAfter(builder_.GetInsertBlock());
+    builder_.SetInsertPoint(after);
+  }
+
+  void emit_case(const Statement& statement) {
+    BasicBlock* after = new_block();
+    llvm::SwitchInst* choice = builder_.CreateSwitch(value(statement.value), after);
+    forget(pinned_);
+    for (size_t i = 0; i < statement.bodies.size(); ++i) {
+      builder_.SetInsertPoint(new_block());
+      if (i + 1 < statement.bodies.size()) {
+        choice->addCase(builder_.getInt32(i), builder_.GetInsertBlock());
+      } else {
+        choice->setDefaultDest(builder_.GetInsertBlock());
+      }
+      emit_nested({}, nullptr, statement.bodies[i]);
+      builder_.CreateBr(after);
+    }
+    builder_.SetInsertPoint(after);
+  }
+
+  void emit(const Block& block) {
+    for (const Statement& statement : block) {
+      auto pointer = [&](size_t i) {
+        return address(statement.pointers[i].buffer, Scalar::I8, statement.pointers[i].index);
+      };
+      switch (statement.form) {
+        case Form::Write: emit_write(statement.stores); break;
+        case Form::Call: emit_call(statement); break;
+        case Form::While: emit_while(statement); break;
+        case Form::Case: emit_case(statement); break;
+        case Form::Scope: emit_nested({}, nullptr, statement.bodies[0]); break;
+        case Form::Let: emit_nested(statement.var, value(statement.value), statement.bodies[0]); break;
+        case Form::Copy: builder_.CreateMemCpyInline(pointer(1), {}, pointer(0), {}, value(statement.end)); break;
+        case Form::For:
+          loop(statement.var, statement.value, statement.end, {},
+               [&](const Values&) { return emit(statement.bodies[0]), Values(); });
+      }
+      forget(pinned_);
+    }
+  }
+
+  const Procedure& procedure_;
+  const Target& target_;
+  kernel::Pool& pool_;
+  llvm::IRBuilder<> builder_;
+  llvm::Function* function_;
+  BasicBlock* entry_;
+  Frame* frame_ = nullptr;
+  Values stack_;
+  llvm::DenseMap<Key, Value*> known_;
+  std::vector<Key> pinned_;  // Known only until the next statement.
+  std::unordered_map<uint32_t, Values> folds_;
+  std::vector<std::string> imports_;
+};
+
+}  // namespace
+
+std::vector<std::string> emit_procedure(llvm::Module& module, const Procedure& procedure, const Target& target) {
+  return Emitter(module, procedure, target).run();
+}
+
+}  // namespace canter::cpu

@@ -1,0 +1,48 @@
+// Vectorising and unrolling, by substitution: a variable becomes a base plus a lane, in several copies.
+#pragma once
+
+#include "cpu/procedure.h"
+#include "cpu/target.h"
+
+namespace canter::cpu {
+
+// A variable cut into pieces of one size. If they do not fit exactly, the last moves back and overlaps the one
+// before, so that there is no second copy of the code for a remainder.
+struct Pieces {
+  Pieces(Expr var, int64_t size);
+  // The same, with the piece's number given.
+  Pieces(Expr var, int64_t piece_size, Expr piece_number);
+
+  // Whether `offset` in the piece belongs to no earlier piece.
+  Expr is_fresh(Expr offset) const;
+
+  int64_t size;
+  Expr number;  // A variable, or the constant 0.
+  Expr start;
+  Expr overlap;  // How far it moved back.
+};
+
+struct Loop {
+  Expr var;
+  int lanes = 1;
+  int copies = 1;  // Reductions in the copies run side by side, in one loop.
+};
+
+struct NestOptions {
+  bool once = false;    // No point may be stored twice.
+  bool scans = false;   // The vectorised variable is the one that Scan nodes run along.
+  bool scalar = false;  // Reductions are written out in full, with no loops or vectors.
+};
+
+struct Nest {
+  Exprs counters;  // For each loop, its variable, or the constant 0.
+  Block write;     // One step.
+
+  Block loops(size_t first = 0) const;
+};
+
+// Rewrites `stores` for one step of `loops`, and turns their reductions into folds. Other variables stay free.
+Nest build_nest(const Target& target, const std::vector<Loop>& loops, const kernel::Stores& stores,
+                const NestOptions& options = {});
+
+}  // namespace canter::cpu

@@ -1,0 +1,32 @@
+// From a kernel to a procedure: tiling, vectorising and sharing out among threads.
+#pragma once
+
+#include <optional>
+
+#include "cpu/nest.h"
+#include "cpu/procedure.h"
+#include "cpu/target.h"
+
+namespace canter::cpu {
+
+// The best schedule that fits the kernel. It adds expressions to the kernel's pool.
+Procedure schedule(const kernel::Kernel& kernel, const Target& target);
+
+// The kernel as loops on one thread, to be part of a larger procedure. If `scalar`, as straight-line scalar code.
+Block schedule_inline(const kernel::Kernel& kernel, const Target& target, bool scalar);
+
+// A sum of products over many rows and columns, in register tiles over a packed operand.
+std::optional<Procedure> schedule_contraction(const kernel::Kernel& kernel, const Target& target);
+
+// A reduction across the rows of a large array, which reads it once, in the order that it is stored. `loops` are
+// those that the kernel would get otherwise.
+std::optional<Procedure> schedule_streaming(const kernel::Kernel& kernel, const std::vector<Loop>& loops,
+                                            const Target& target);
+
+// The fewest tasks that are worth a thread's while, when all `tasks` come to `operations`.
+int64_t grain_for(int64_t tasks, double operations);
+
+// Makes the loads in `root` that step through memory with `var` prefetch what they will read `steps` later.
+Expr with_prefetch(Expr root, Expr var, int64_t steps);
+
+}  // namespace canter::cpu

@@ -1,0 +1,254 @@
+#include "cpu/shuffles.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "kernel/index.h"
+
+namespace canter::cpu {
+namespace {
+
+using kernel::Linear;
+using kernel::Store;
+using kernel::Stores;
+using Lanes = std::vector<int64_t>;
+
+template <typename Function>
+Lanes lanes_by(int count, Function function) {
+  Lanes lanes(count);
+  for (int i = 0; i < count; ++i) lanes[i] = function(i);
+  return lanes;
+}
+
+Expr splat(Expr x, int lanes) { return x->lanes == lanes ? x : permute(x, x, Lanes(lanes, 0)); }
+
+// Lane i is lane picks[i] of the vectors, laid end to end.
+Expr pick(const Exprs& vectors, int width, const Lanes& picks) {
+  const int count = static_cast<int>(picks.size());
+  const Expr first = splat(vectors[0], width);
+  Expr result = permute(first, splat(vectors[std::min<size_t>(1, vectors.size() - 1)], width),
+                        lanes_by(count, [&](int i) { return picks[i] < int64_t{2} * width ? picks[i] : 0; }));
+  for (int64_t next = 2; next < std::ssize(vectors); ++next) {
+    result = permute(result, splat(vectors[next], width),
+                     lanes_by(count, [&](int i) { return picks[i] / width == next ? count + picks[i] % width : i; }));
+  }
+  return result;
+}
+
+Exprs transpose(Exprs rows) {
+  const int size = static_cast<int>(rows.size());
+  for (int bit = size / 2; bit > 0; bit /= 2) {
+    const Lanes low = lanes_by(size, [&](int i) { return (i & bit) != 0 ? size + i - bit : i; });
+    const Lanes high = lanes_by(size, [&](int i) { return (i & bit) != 0 ? size + i : i + bit; });
+    for (int i = 0; i < size; ++i) {
+      if ((i & bit) != 0) continue;
+      const Expr a = std::exchange(rows[i], permute(rows[i], rows[i + bit], low));
+      rows[i + bit] = permute(a, rows[i + bit], high);
+    }
+  }
+  return rows;
+}
+
+// A vector index as a scalar plus a constant for each lane.
+struct Pattern {
+  Expr base;  // Null if the index is not of that form.
+  Lanes offsets;
+
+  explicit Pattern(Expr index) {
+    Linear scalar(index);
+    Linear vector = scalar.extract([](const Linear::Term& term) { return term.atom->lanes > 1; });
+    vector.constant = std::exchange(scalar.constant, 0);
+    const Expr varying = vector.build();
+    if (varying->vars.any()) return;
+    for (int i = 0; i < index->lanes; ++i) {
+      const Expr offset = varying.is(Kind::Sum) && vector.terms.size() == 1 && varying[0].is(Kind::Lane)
+                              ? index.like_bits(varying->imm + i * varying->ints[0])
+                              : at_lane(varying, i);
+      if (!offset.is(Kind::Const)) return;
+      offsets.push_back(offset->imm);
+    }
+    base = scalar.build();
+  }
+
+  // The step from lane to lane, or 0 if it varies.
+  int64_t stride() const {
+    const int64_t step = offsets[1] - offsets[0];
+    for (size_t i = 2; i < offsets.size(); ++i) {
+      if (offsets[i] - offsets[i - 1] != step) return 0;
+    }
+    return step;
+  }
+};
+
+bool is_contiguous(Expr index) { return stride_of_lanes(index) == 1; }
+
+Expr load_like(Expr load, Expr index) { return with_arguments(load, std::array{index}); }
+
+Expr load_near(Expr load) {
+  const Pattern pattern(load[0]);
+  if (!pattern.base) return load;
+  auto [lowest, highest] = std::ranges::minmax(pattern.offsets);
+  // Loads of the parts of one record then share their vectors.
+  if (const int64_t stride = pattern.stride(); stride > 1)
+    lowest -= lowest - kernel::floor_div(lowest, stride) * stride;
+  const int64_t span = highest - lowest + 1;
+  if (span > int64_t{4} * load->lanes) return load;
+  int width = load->lanes;
+  while (width / 2 >= span) width /= 2;
+  Exprs vectors;
+  for (int64_t start = 0; start < span; start += width) {
+    vectors.push_back(load_like(load, pattern.base + load.pool().lane(width) + (lowest + start)));
+  }
+  return pick(vectors, width, lanes_by(load->lanes, [&, from = lowest](int i) { return pattern.offsets[i] - from; }));
+}
+
+Expr load_nibbles(Expr node) {
+  const Expr index = node[0];
+  const int64_t size = node->ints[0];
+  // Whole words need no widening, but only the buffer's own may be read.
+  const bool by_words = index->lanes >= 8 && is_contiguous(index) && floor_mod(index, 8)->vars.none() && size % 8 == 0;
+  const int64_t per_unit = by_words ? 8 : 2;
+  std::vector<int64_t> ints = {size / per_unit, 0};
+  if (node->ints.size() > 2) ints.push_back(node->ints[2] / per_unit);
+  Expr unit =
+      make(Kind::Load, by_words ? Scalar::I32 : Scalar::I8, std::array{floor_div(index, per_unit)}, node->imm, ints);
+  if (unit.is(Kind::Load) && unit->lanes > 1) unit = load_near(unit);
+  return binary(Kind::Shr, unsigned_cast(unit, Scalar::I32), from_index(floor_mod(index, per_unit) * 4, Scalar::I32)) &
+         15;
+}
+
+// Accesses that differ only in a constant, by that constant.
+template <typename Access>
+using Families = std::map<std::pair<int64_t, uint32_t>, std::map<int64_t, Access>>;
+
+template <typename Access>
+void enrol(Families<Access>& families, int64_t buffer, Expr index, Access access) {
+  const int64_t constant = Linear(index).constant;
+  families[{buffer, (index - constant)->id}][constant] = access;
+}
+
+// The first `count` members from `first` on, if their constants follow one another.
+template <typename Access>
+std::vector<Access> run_of(const std::map<int64_t, Access>& family, int64_t first, int64_t count) {
+  std::vector<Access> run;
+  for (int64_t i = 0; i < count && family.contains(first + i); ++i) run.push_back(family.at(first + i));
+  return std::ssize(run) == count ? run : std::vector<Access>();
+}
+
+kernel::ExprMap<Expr> transposed_loads(const Exprs& nodes) {
+  Families<Expr> families;
+  for (Expr node : nodes) {
+    if (!node.is(Kind::Load) || node->lanes < 4 || std::abs(stride_of_lanes(node[0]).value_or(0)) <= 4) continue;
+    enrol(families, node->imm, node[0], node);
+  }
+  kernel::ExprMap<Expr> replacements;
+  for (const auto& [key, family] : families) {
+    for (const auto& [constant, load] : family) {
+      const Exprs columns = replacements.contains(load) ? Exprs() : run_of(family, constant, load->lanes);
+      Exprs rows;
+      for (int i = 0; i < std::ssize(columns); ++i) {
+        Linear start(load[0]);
+        start.constant +=
+            i * start.extract([](const Linear::Term& term) { return term.atom->lanes > 1; }).terms[0].factor;
+        rows.push_back(splat(load_like(load, start.build() + load.pool().lane(load->lanes)), load->lanes));
+      }
+      rows = transpose(rows);
+      for (size_t i = 0; i < columns.size(); ++i) replacements[columns[i]] = rows[i];
+    }
+  }
+  return replacements;
+}
+
+Stores join_stores(Stores stores) {
+  Families<size_t> families;
+  for (size_t i = 0; i < stores.size(); ++i) {
+    Store& store = stores[i];
+    const int lanes = store.index->lanes;
+    const int64_t stride = stride_of_lanes(store.index).value_or(0);
+    if (stride == -1) {
+      const Lanes backwards = lanes_by(lanes, [&](int lane) { return lanes - 1 - lane; });
+      auto reverse = [&](Expr x) { return x->lanes == 1 ? x : permute(x, x, backwards); };
+      const Expr lane = store.index.pool().lane(lanes);
+      store = {store.buffer, store.index + lane * 2 - (lanes - 1), reverse(store.value), reverse(store.guard)};
+    }
+    if (stride >= 2 && stride <= kernel::kUnrolledPoints && store.guard.is_constant(1))
+      enrol(families, store.buffer, store.index, i);
+  }
+  for (const auto& [key, family] : families) {
+    const Expr index = stores[family.begin()->second].index;
+    const int lanes = index->lanes;
+    const int64_t stride = *stride_of_lanes(index);
+    const std::vector<size_t> run = run_of(family, family.begin()->first, stride);
+    Exprs parts;
+    for (size_t i : run) parts.push_back(stores[i].value);
+    for (int64_t i = 0; i < std::ssize(run); ++i) {
+      stores[run[i]].index = index - index.pool().lane(lanes) * (stride - 1) + i * lanes;
+      stores[run[i]].value = pick(parts, lanes, lanes_by(lanes, [&](int lane) {
+                                    return (i * lanes + lane) % stride * lanes + (i * lanes + lane) / stride;
+                                  }));
+    }
+  }
+  return stores;
+}
+
+}  // namespace
+
+Expr at_lane(Expr vector, int lane) {
+  if (vector->lanes == 1) return vector;
+  return kernel::Substitution(vector.pool().lane(vector->lanes), vector.pool().index(lane))(vector);
+}
+
+Expr total_of_each(Kind op, Exprs vectors, int lanes) {
+  for (Expr& vector : vectors) vector = splat(vector, lanes);
+  // Each vector holds groups of `width` lanes. A step halves the groups, and joins two vectors if there are two.
+  for (int width = lanes; width > 1 || vectors.size() > 1; width = std::max(width / 2, 1)) {
+    const bool joins = vectors.size() > 1;
+    const int incoming = vectors[0]->lanes * (joins ? 2 : 1);
+    const int half = width / 2;
+    Exprs next;
+    for (size_t i = 0; i < vectors.size(); i += 2) {
+      const Expr a = vectors[i];
+      const Expr b = vectors[joins ? i + 1 : i];
+      auto part = [&](int offset) {
+        return permute(a, b, lanes_by(incoming / 2, [&](int j) { return j / half * width + j % half + offset; }));
+      };
+      next.push_back(half > 0 ? binary(op, part(0), part(half)) : permute(a, b, lanes_by(incoming, std::identity())));
+    }
+    vectors = std::move(next);
+  }
+  return vectors[0];
+}
+
+Expr running_totals(Kind op, Expr x, int lanes) {
+  x = splat(x, lanes);
+  const Expr identity = splat(identity_of(op, x.pool(), x->type), lanes);
+  for (int distance = 1; distance < lanes; distance *= 2) {
+    x = binary(op, permute(identity, x, lanes_by(lanes, [&](int i) { return lanes + i - distance; })), x);
+  }
+  return x;
+}
+
+Stores use_whole_vectors(const Stores& stores) {
+  const Exprs nodes = kernel::post_order(roots_of(stores));
+  const bool any = std::ranges::any_of(nodes, [](Expr node) {
+    return node.is(Kind::LoadNibble) || (node.is(Kind::Load) && node->lanes > 1 && !is_contiguous(node[0]));
+  });
+  if (!any) return join_stores(stores);
+
+  kernel::Substitution rewrite([](Expr node, std::span<const Expr> args) -> Expr {
+    if (!node.is(Kind::Load) && !node.is(Kind::LoadNibble)) return {};
+    const Expr load = with_arguments(node, args);
+    if (load.is(Kind::LoadNibble)) return load_nibbles(load);
+    return load.is(Kind::Load) && load->lanes > 1 && !is_contiguous(load[0]) ? load_near(load) : load;
+  });
+  for (const auto& [load, column] : transposed_loads(nodes)) {
+    // Its index is not rewritten, and so must hold no load of its own.
+    if (std::ranges::none_of(kernel::post_order({load[0]}), [](Expr node) { return node.is(Kind::ToIndex); })) {
+      rewrite.set(load, column);
+    }
+  }
+  return join_stores(substitute(stores, rewrite));
+}
+
+}  // namespace canter::cpu

@@ -1,0 +1,111 @@
+// schedule_streaming(): a few rows at a time are added to a strip of totals that stays in the first-level cache.
+#include <algorithm>
+
+#include "cpu/schedule.h"
+#include "cpu/vector_cost.h"
+#include "kernel/index.h"
+#include "support/dtype.h"
+
+namespace canter::cpu {
+namespace {
+
+using kernel::ceil_div;
+using kernel::Kernel;
+
+constexpr int64_t kStripBytes = int64_t{16} * 1024;
+constexpr double kStreamedBytes = 256 * 1024;  // Less than this stays in cache however it is read.
+
+// Enough rows to pay for loading and storing the totals, and few enough for the prefetchers to follow.
+int64_t rows_at_once(int64_t rows, int64_t copies) {
+  const int64_t best = copies > 2 ? 16 : 8;
+  for (int64_t count = best; count >= best / 2; --count) {
+    if (rows % count == 0) return count;
+  }
+  return std::min(best, rows);
+}
+
+}  // namespace
+
+std::optional<Procedure> schedule_streaming(const Kernel& kernel, const std::vector<Loop>& loops,
+                                            const Target& target) {
+  kernel::Pool& pool = *kernel.pool;
+  const Exprs reductions = kernel::outermost_reductions(roots_of(kernel.stores));
+  const auto vector = std::ranges::find_if(loops, [](const Loop& loop) { return loop.lanes > 1; });
+  if (reductions.size() != 1 || vector == loops.end() || !reductions[0].uses(vector->var)) return std::nullopt;
+  const Expr reduce = reductions[0];
+  const kernel::Reduction reduction(reduce);
+  const kernel::Work work = work_of(kernel);
+  const int64_t step = int64_t{vector->lanes} * vector->copies;
+  if (!reduction.is_simple() || reduction.values[0]->reduces || reduction.points() < 64 ||
+      reduction.vars.back().extent() < 16 || work.bytes < kStreamedBytes || vector->var.extent() <= step ||
+      VectorCost(target).own_var(reduce, vector->var, vector->lanes)) {
+    return std::nullopt;
+  }
+
+  std::vector<Loop> inner;
+  Exprs outer;
+  Ints counts;
+  Exprs place;  // In the strip.
+  Ints strip_shape;
+  for (const Loop& loop : loops) {
+    if (loop.var == vector->var) continue;
+    if (loop.copies == loop.var.extent()) {
+      inner.push_back(loop);
+      place.push_back(loop.var);
+      strip_shape.push_back(loop.copies);
+    } else {
+      outer.push_back(loop.var);
+      counts.push_back(loop.var.extent());
+    }
+  }
+  const int64_t copies = product(strip_shape);
+  const int64_t extent = vector->var.extent();
+  const int64_t widest = std::max(kStripBytes / bytes_of(reduce->type) / copies, step);
+  int64_t strips = ceil_div(extent, widest);
+  if (product(counts) < target.threads * int64_t{4}) strips = kernel::round_up(strips, target.threads);
+  const int64_t width = std::min(kernel::round_up(ceil_div(extent, strips), step), extent / step * step);
+  counts.push_back(ceil_div(extent, width));
+
+  const Expr task = loop_var(pool, product(counts));
+  const Exprs digits = kernel::unflatten(task, counts);
+  const Pieces strip(vector->var, width, digits.back());
+  const Expr column = pool.fresh_var(width);
+  place.push_back(column);
+  strip_shape.push_back(width);
+  Procedure procedure(kernel.pool, kernel.buffer_count);
+  const int totals = procedure.add_scratch(product(strip_shape) * bytes_of(reduce->type));
+  const Expr position = kernel::flatten(pool, place, strip_shape);
+  const Expr so_far = load(totals, reduce->type, product(strip_shape), position, true);
+
+  const Expr row_var = reduction.vars.back();
+  const Pieces rows(row_var, rows_at_once(row_var.extent(), copies));
+  const Expr row = pool.fresh_var(rows.size);
+  kernel::Substitution localize(vector->var, strip.start + column);
+  for (size_t i = 0; i < outer.size(); ++i) localize.set(outer[i], digits[i]);
+  localize.set(row_var, rows.start + row);
+  localize.set(result(reduce, 0, reduce->type), so_far);
+  const Expr term = select(rows.is_fresh(row), localize(with_prefetch(reduction.values[0], row_var, rows.size)),
+                           identity_of(reduction.op, pool, reduce->type));
+  const Expr sum = result(kernel::reduce(reduction.op, {row}, {so_far}, {term}), 0, reduce->type);
+
+  auto nest = [&](const kernel::Stores& stores, bool unrolled, bool once) {
+    std::vector<Loop> all = inner;
+    for (Loop& loop : all) loop.copies = unrolled ? loop.copies : 1;
+    all.push_back({column, vector->lanes, unrolled ? vector->copies : 1});
+    return build_nest(target, all, stores, {.once = once}).loops();
+  };
+  Block body = nest({{totals, position, localize(reduction.inits[0]), pool.boolean(true)}}, false, false);
+  Block sweep = for_all(rows.number, nest({{totals, position, sum, pool.boolean(true)}}, true, false));
+  for (size_t i = reduction.vars.size() - 1; i-- > 0;) sweep = for_all(reduction.vars[i], std::move(sweep));
+  append(body, std::move(sweep));
+  kernel::Stores stores = substitute(kernel.stores, localize);
+  for (kernel::Store& store : stores)
+    store.guard = kernel.in_place ? store.guard & strip.is_fresh(column) : store.guard;
+  append(body, nest(stores, false, kernel.in_place));
+
+  procedure.body = {procedure.for_tasks(task, std::move(body))};
+  procedure.grain = grain_for(procedure.tasks, work.operations + work.bytes / 2);
+  return procedure;
+}
+
+}  // namespace canter::cpu

@@ -1,0 +1,42 @@
+// Which variable to vectorise: an estimate of the instructions that each choice would run.
+#pragma once
+
+#include <map>
+
+#include "cpu/procedure.h"
+#include "cpu/target.h"
+
+namespace canter::cpu {
+
+// The most lanes, a power of two, that `var` can fill when `roots` are computed in the target's registers.
+int lanes_for(const Target& target, const Exprs& roots, Expr var);
+
+// The cost of one vector access whose index moves with `var`.
+double access_cost(Expr index, Expr var, int lanes);
+
+class VectorCost {
+ public:
+  explicit VectorCost(const Target& target) : target_(target) {}
+
+  // For all points of all variables that `roots` use, with `var` (which may be null) in `lanes` lanes.
+  double of(const Exprs& roots, Expr var, int lanes);
+
+  // The variable of its own that a Reduce is best vectorised along, or null to keep the lanes of `var`, which is
+  // the vectorised variable that it depends on, if any.
+  Expr own_var(Expr reduce, Expr var, int lanes) { return choose(reduce, var, lanes).var; }
+
+ private:
+  struct Choice {
+    Expr var;
+    double cost;
+  };
+
+  Choice choose(Expr reduce, Expr var, int lanes);
+  double runs(const kernel::VarSet& vars, Expr var, int lanes) const;
+
+  const Target& target_;
+  std::map<int64_t, int64_t> extents_;
+  std::map<std::tuple<uint32_t, int64_t, int>, Choice> choices_;
+};
+
+}  // namespace canter::cpu

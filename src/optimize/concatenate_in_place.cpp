@@ -1,0 +1,46 @@
+#include <algorithm>
+
+#include "optimize/passes.h"
+
+namespace canter {
+namespace {
+
+// A fused concatenation computes every part for every element and chooses one. That is no waste where unrolling or
+// a small size makes the choice early or cheap.
+bool is_worth_fusing(const Node& node) {
+  const Ints& shape = node.type().shape;
+  const int64_t dimension = node.attributes.integer("dimension");
+  const int64_t run = product(Ints(shape.begin() + dimension, shape.end()));
+  const auto parts = std::ssize(node.operands);
+  return run <= 8 || (node.type().size() <= 16) || (parts <= 4 && node.type().size() <= 16384) ||
+         (parts <= 4 && run < 16 * parts);
+}
+
+}  // namespace
+
+void concatenate_in_place(Module& module) {
+  Region& body = module.functions[0].body;
+  std::vector<Node*> in_combiners;
+  walk(body, [&](Node& node) {
+    if (node.op == Op::While || node.op == Op::Case) return;
+    for (const Region& region : node.regions) walk(region, [&](Node& inner) { in_combiners.push_back(&inner); });
+  });
+  std::ranges::sort(in_combiners);
+  rewrite(module, body, [&](Builder& builder, Node& node) -> std::optional<Values> {
+    if (node.op != Op::Concatenate || is_worth_fusing(node) || std::ranges::binary_search(in_combiners, &node))
+      return std::nullopt;
+    const int64_t dimension = node.attributes.integer("dimension");
+    Value whole =
+        builder.op(Op::Constant, {}, node.type(), {{"value", Literal::splat(node.type(), 0)}, {"undefined", true}});
+    Values start(node.type().rank(), builder.splat({DType::I64, {}}, 0));
+    int64_t offset = 0;
+    for (const Value& part : node.operands) {
+      start[dimension] = builder.splat({DType::I64, {}}, static_cast<double>(offset));
+      whole = builder.dynamic_update_slice(whole, part, start);
+      offset += part.shape()[dimension];
+    }
+    return Values{whole};
+  });
+}
+
+}  // namespace canter

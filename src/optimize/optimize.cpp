@@ -1,0 +1,48 @@
+#include "optimize/optimize.h"
+
+#include <bitset>
+
+#include "optimize/passes.h"
+#include "passes/pipeline.h"
+
+namespace canter {
+namespace {
+
+struct Pass {
+  std::string_view name;
+  void (*run)(Module&);
+  std::vector<Op> ops;  // It is skipped if the module has none of these.
+};
+
+bool has_any(const Module& module, const std::vector<Op>& ops) {
+  std::bitset<kOpCount> wanted;
+  for (Op op : ops) wanted.set(static_cast<size_t>(op));
+  bool found = ops.empty();
+  if (!found) walk(module.functions[0].body, [&](const Node& node) { found |= wanted[static_cast<size_t>(node.op)]; });
+  return found;
+}
+
+}  // namespace
+
+void optimize(Module& module, Dump& dump) {
+  using enum Op;
+  static const std::vector<Pass> kPasses = {
+      {"pack-nibbles", pack_nibbles, {}},
+      {"find-scans", find_scans, {ReduceWindow}},
+      {"find-arg-extremes", find_arg_extremes, {Reduce}},
+      {"lower-select-and-scatter", lower_select_and_scatter, {SelectAndScatter}},
+      {"widen-accumulation", widen_accumulation, {DotGeneral, Convolution, Reduce, ReduceWindow, Scan}},
+      {"lower-convolutions", lower_convolutions, {Convolution}},
+      {"split-reductions", split_reductions, {Reduce, DotGeneral}},
+      {"hoist-invariants", hoist_invariants, {While}},
+  };
+  const auto print = [&] { return to_string(module); };
+  const int nodes_before = module.node_count();
+  for (const Pass& pass : kPasses) {
+    if (has_any(module, pass.ops)) dump.stage(pass.name, [&] { pass.run(module); }, print);
+  }
+  if (module.node_count() != nodes_before) dump.stage("simplify-again", [&] { simplify(module); }, print);
+  dump.stage("concatenate-in-place", [&] { concatenate_in_place(module); }, print);
+}
+
+}  // namespace canter

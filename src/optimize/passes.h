@@ -1,0 +1,35 @@
+// The steps of optimize(), in the order that it runs them.
+#pragma once
+
+#include "passes/passes.h"
+
+namespace canter {
+
+// Parameters and results of 4-bit integers become the bytes that hold them.
+void pack_nibbles(Module& module);
+
+// A window that grows from one end of a dimension becomes a Scan.
+void find_scans(Module& module);
+
+// Argmax and argmin become two plain reductions, which vectorise.
+void find_arg_extremes(Module& module);
+
+// Becomes a ReduceWindow that finds each window's choice, and a sum over the windows that cover each element.
+void lower_select_and_scatter(Module& module);
+
+// Sums of narrow floats run in f32, and contractions in their result's type or a wider one.
+void widen_accumulation(Module& module);
+
+// Padding becomes a Pad. A convolution of a dilated input becomes one for each phase, which skips the holes.
+void lower_convolutions(Module& module);
+
+// A long reduction is done in parts, which threads can share and which round less.
+void split_reductions(Module& module);
+
+// Moves out of loops what does not change in them, unless it would take much more memory than what it is made from.
+void hoist_invariants(Module& module);
+
+// A large concatenation becomes one update for each part, so that each part is computed straight into its place.
+void concatenate_in_place(Module& module);
+
+}  // namespace canter
