@@ -108,7 +108,7 @@ def main() -> None:
 
     folder = find_model(options.model)
     config = json.loads((folder / "config.json").read_text())
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
     prompt = list(tokenizer.encode(options.prompt).ids) or [config["bos_token_id"]]
     if len(prompt) + options.tokens > config["n_positions"]:
         parser.error(
@@ -116,14 +116,9 @@ def main() -> None:
         )
 
     print(options.prompt, end="", flush=True)
-    pending: list[int] = []
+    stream = tokenizer.decode_stream()
     for number, token in enumerate(generate(config, load_weights(folder / FILES[2]), prompt, options.tokens), 1):
-        pending.append(token)
-        text = tokenizer.decode(pending, skip_special_tokens=False)
-        # A character may span tokens; it decodes as U+FFFD until it is whole.
-        if number == options.tokens or not text.endswith("\ufffd"):
-            print(text, end="\n" if number == options.tokens else "", flush=True)
-            pending.clear()
+        print(stream.step(token) or "", end="\n" if number == options.tokens else "", flush=True)
 
 
 if __name__ == "__main__":
