@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(canter VERSION 0.1.0 LANGUAGES C CXX)
 
 option(CANTER_TESTS "Build the C++ tests" ON)
+option(CANTER_FUZZ "Build the fuzzers, and everything with sanitizers; needs Clang" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -13,6 +14,11 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -ffp-contract=off
                     -ffunction-sections -fdata-sections)
 add_link_options(LINKER:--gc-sections)
+
+if(CANTER_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
 
 find_package(Threads REQUIRED)
 include(cmake/fmt.cmake)
@@ -53,4 +59,7 @@ install(TARGETS canter LIBRARY DESTINATION canter)
 if(CANTER_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
+endif()
+if(CANTER_FUZZ)
+  add_subdirectory(tests/fuzz)
 endif()

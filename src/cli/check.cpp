@@ -6,6 +6,7 @@
 #include "cli/expectation.h"
 #include "passes/passes.h"
 #include "reader/bytecode/bytecode.h"
+#include "reader/reader.h"
 #include "support/reproducer.h"
 
 namespace canter::cli {
@@ -58,6 +59,7 @@ std::vector<Check> take_checks(Invocation& invocation) {
     for (const Type& type : node.types) passed.push_back(builder.splat(type, 1));
     return passed;
   });
+  if (checks.empty()) return checks;
   body.results = compared;
   invocation.function().result_attributes.assign(compared.size(), {});
   remove_dead_nodes(invocation.module);
@@ -78,10 +80,23 @@ void pass_constants_as_arguments(Invocation& invocation) {
   function.parameter_attributes.resize(function.body.parameters.size());
 }
 
-void check_case(const Source& source, bool use_evaluator) {
-  Invocation invocation = bind_inputs(read_function(source, ""), {});
+// Main, or without one, every function that takes no arguments.
+std::vector<std::string> entry_points(const Source& source) {
+  Module module = read_module(source.data, source.name);
+  std::vector<std::string> names;
+  for (const Function& function : module.functions) {
+    if (function.body.parameters.empty()) names.push_back(function.name);
+  }
+  if (names.empty() || module.find_function("main") != nullptr) return {""};
+  return names;
+}
+
+void check_function(const Source& source, const std::string& name, bool use_evaluator) {
+  Invocation invocation = bind_inputs(read_function(source, name), {});
   std::vector<Check> checks = take_checks(invocation);
-  if (checks.empty()) fail(ErrorKind::Invalid, "@{} has no check.* op", invocation.function().name);
+  if (checks.empty())
+    std::printf("note: %s: @%s checks nothing, so it only has to run\n", source.name.c_str(),
+                invocation.function().name.c_str());
   pass_constants_as_arguments(invocation);
   const std::vector<Literal> results = execute(std::move(invocation), use_evaluator);
   auto next = results.begin();
@@ -116,7 +131,9 @@ int check(const CheckOptions& options) {
     for (const Source& source : cases) {
       const size_t line = std::min(source.data.find_first_not_of('\n'), source.data.size()) + 1;
       attempt(fmt::format("{}:{}", source.name, line), [&] {
-        with_reproducer(source.data, [&] { check_case(source, options.evaluator); });
+        with_reproducer(source.data, [&] {
+          for (const std::string& name : entry_points(source)) check_function(source, name, options.evaluator);
+        });
         ++passed;
       });
     }

@@ -255,6 +255,13 @@ const std::vector<OpInfo>& table() {
 
 const OpInfo& info(Op op) { return table()[static_cast<size_t>(op)]; }
 
+const AttributeInfo* find_attribute(Op op, std::string_view name) {
+  for (const AttributeInfo& attribute : info(op).attributes) {
+    if (attribute.name == name) return &attribute;
+  }
+  return nullptr;
+}
+
 std::optional<Op> find_op(std::string_view name) {
   static const auto* const by_name = [] {
     auto* map = new std::unordered_map<std::string_view, Op>;

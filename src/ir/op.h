@@ -83,6 +83,9 @@ struct OpInfo {
 const OpInfo& info(Op op);
 std::optional<Op> find_op(std::string_view name);
 
+// The attribute of this name in the op's row, or null.
+const AttributeInfo* find_attribute(Op op, std::string_view name);
+
 inline bool is_core(Op op) { return op <= Op::Unpack; }
 
 }  // namespace canter

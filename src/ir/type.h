@@ -28,6 +28,7 @@ struct Type {
   Ints shape;
   std::shared_ptr<const Quantization> quantization;
   std::shared_ptr<const std::vector<Type>> tuple;  // Set for tuples alone.
+  std::shared_ptr<const Ints> bounds;  // The most that each dynamic size may be. Only the verifier reads it.
 
   Type() = default;
   Type(DType element, Ints sizes) : dtype(element), shape(std::move(sizes)) {}

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "passes/expr.h"
 #include "passes/passes.h"
 
@@ -39,6 +41,10 @@ void normalize_elementwise(Module& module) {
   rewrite(module, [](Builder& builder, Node& node) -> std::optional<Values> {
     if (node.op == Op::Select && node.operands[0].shape().empty()) {
       node.operands[0] = builder.broadcast(node.operands[0], node.type().shape, {});
+    }
+    if (node.op == Op::ReducePrecision && node.attributes.integer("mantissa_bits") == 0) {
+      const Expr x(builder, node.operands[0]);
+      node.operands[0] = select(is_nan(x), HUGE_VAL, x).value();  // A format without a mantissa has no NaN.
     }
     if (node.op != Op::BitcastConvert) return std::nullopt;
     const Value x = node.operands[0];

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "eval/evaluator.h"
+#include "ir/dynamic_ops.h"
 #include "ir/limits.h"
 #include "ir/verify/rules.h"
 #include "ir/verify/verify.h"
@@ -20,7 +21,7 @@ bool has_size_operands(const Node& node) {
     return target == "shape_assertion" || target.starts_with("stablehlo.dynamic_") ||
            node.attributes.find("indices_of_shape_operands") != nullptr;
   }
-  return node.op >= Op::DynamicBroadcastInDim && node.op <= Op::SetDimensionSize;
+  return is_dynamic(node.op);
 }
 
 class Refiner {
@@ -59,8 +60,8 @@ class Refiner {
         continue;
       }
       refine_regions(*node);
-      if (has_size_operands(*node)) make_static(builder, *node);
-      if (node->op == Op::Rng && !node->type().is_static()) set_shape(*node, 0, sizes(*node, 2));
+      if (has_size_operands(*node)) take_sizes(builder, *node);
+      if (node->op == Op::Rng && !node->type().is_static()) set_result_shape(*node, 0, sizes(*node, 2));
       node->types = check_node(*node);
       for (const Type& type : node->types) {
         if (!type.is_static())
@@ -94,14 +95,6 @@ class Refiner {
     return values[0];
   }
 
-  static void set_shape(Node& node, size_t result, const Ints& shape) {
-    Type& type = node.types[result];
-    rules::require(node, !type.tuple && rules::compatible(type.shape, shape) && !contains(shape, kDynamic),
-                   "the sizes {} do not fit {}", shape, type);
-    type.shape = shape;
-    check_size(type);
-  }
-
   static void become(Node& node, Op op, size_t operands) {
     node.op = op;
     node.operands.resize(operands);
@@ -128,35 +121,16 @@ class Refiner {
     }
   }
 
-  void make_static(Builder& builder, Node& node) {
-    Attributes& attributes = node.attributes;
-    const auto take_shape = [&](Op op, size_t list) {
-      if (!node.type().is_static() || known(node.operands[list]) != nullptr) set_shape(node, 0, sizes(node, list));
-      become(node, op, list);
-    };
-    switch (node.op) {
-      case Op::DynamicBroadcastInDim:
-        attributes = {{"broadcast_dimensions", attributes.ints("broadcast_dimensions")}};
-        return take_shape(Op::BroadcastInDim, 1);
-      case Op::DynamicIota: return take_shape(Op::Iota, 0);
-      case Op::DynamicReshape: return take_shape(Op::Reshape, 1);
-      case Op::DynamicConv: attributes.set("padding", sizes(node, 2)); return become(node, Op::Convolution, 2);
-      case Op::DynamicGather: attributes.set("slice_sizes", sizes(node, 2)); return become(node, Op::Gather, 2);
-      case Op::DynamicPad:
-        attributes = {{"edge_padding_low", sizes(node, 2)},
-                      {"edge_padding_high", sizes(node, 3)},
-                      {"interior_padding", sizes(node, 4)}};
-        return become(node, Op::Pad, 2);
-      case Op::SetDimensionSize: {
-        Ints limit = node.operands[0].shape();
-        limit[attributes.integer("dimension")] = size(node, 1);
-        attributes = {
-            {"start_indices", Ints(limit.size(), 0)}, {"limit_indices", limit}, {"strides", Ints(limit.size(), 1)}};
-        return become(node, Op::Slice, 1);
-      }
-      case Op::RealDynamicSlice: return make_slice_static(builder, node);
-      default: return make_call_static(node);
+  void take_sizes(Builder& builder, Node& node) {
+    if (node.op == Op::CustomCall) {
+      make_call_static(node);
+      return;
     }
+    check_node(node);
+    if (make_static(node, [&](Value value) { return known(value); })) return;
+    if (node.op != Op::RealDynamicSlice)
+      fail_at(node, ErrorKind::Unsupported, "its sizes may depend only on other sizes and constants");
+    make_slice_static(builder, node);
   }
 
   // The start may be known only at run time, as long as the length is known now.
@@ -165,11 +139,6 @@ class Refiner {
     const Ints strides = sizes(node, 3);
     node.attributes = {{"strides", strides}};
     rules::sized(node, "strides", std::ssize(strides), 1);
-    if (known(start) != nullptr && known(node.operands[2]) != nullptr) {
-      node.attributes.set("start_indices", sizes(node, 1));
-      node.attributes.set("limit_indices", sizes(node, 2));
-      return become(node, Op::Slice, 1);
-    }
     const Node& limit = *node.operands[2].node;
     Ints lengths = node.type().shape;
     if (node.type().is_static()) {
@@ -198,7 +167,7 @@ class Refiner {
       node.attributes = {{"k", size(node, 1)}};
       become(node, Op::TopK, 1);
     } else if (target == "stablehlo.dynamic_rng_bit_generator" && node.types.size() == 2) {
-      set_shape(node, 1, sizes(node, 1));
+      set_result_shape(node, 1, sizes(node, 1));
       node.attributes = {{"rng_algorithm", node.attributes.text("rng_algorithm")}};
       become(node, Op::RngBitGenerator, 1);
     } else if (target == "stablehlo.dynamic_reduce_window" && count > 5) {
@@ -227,7 +196,7 @@ class Refiner {
     if (node.attributes.find("indices_of_shape_operands") == nullptr) return;
     rules::require(node, node.operands.size() >= node.types.size(), "it needs a shape operand for each result");
     const size_t first = node.operands.size() - node.types.size();
-    for (size_t i = 0; i < node.types.size(); ++i) set_shape(node, i, sizes(node, first + i));
+    for (size_t i = 0; i < node.types.size(); ++i) set_result_shape(node, i, sizes(node, first + i));
     node.operands.resize(first);
     node.attributes.erase("indices_of_shape_operands");
     if (const Attribute* layouts = node.attributes.find("operand_layouts")) {

@@ -201,24 +201,21 @@ std::optional<Op> resolve_op(std::string_view name, Attributes& attributes) {
 }
 
 void normalize_attributes(Node& node) {
-  const std::vector<AttributeInfo>& rows = info(node.op).attributes;
   std::vector<Attributes::Entry>& entries = node.attributes.entries();
-  if (rows.empty() && entries.empty()) return;
+  if (info(node.op).attributes.empty() && entries.empty()) return;
   flatten_structs(node.attributes);
   if (const Attribute* segments = node.op == Op::ChloScan ? node.attributes.find("operandSegmentSizes") : nullptr) {
     const Ints sizes = as_ints(*segments).value_or(Ints());
     if (sizes.size() == 2) node.attributes.set("carries", sizes[1]);
   }
-  const auto row_of = [&](const Attributes::Entry& entry) {
-    return std::ranges::find(rows, entry.first, &AttributeInfo::name);
-  };
   if (node.op != Op::CustomCall) {
-    std::erase_if(entries,
-                  [&](const Attributes::Entry& entry) { return row_of(entry) == rows.end() && !is_hint(entry); });
+    std::erase_if(entries, [&](const Attributes::Entry& entry) {
+      return find_attribute(node.op, entry.first) == nullptr && !is_hint(entry);
+    });
   }
   for (Attributes::Entry& entry : entries) {
-    const auto row = row_of(entry);
-    if (row == rows.end()) continue;
+    const AttributeInfo* row = find_attribute(node.op, entry.first);
+    if (row == nullptr) continue;
     if (row->kind == AttributeKind::Ints) check_list_shape(node, entry);
     if (const char* expected = coerce(entry.second, row->kind)) {
       fail_at(node, ErrorKind::Invalid, fmt::format("the attribute {} must be {}", entry.first, expected));

@@ -40,6 +40,7 @@ int64_t check_groups(const Node& node) {
   if (groups == nullptr) return kDynamic;
   Ints ids = groups->integers();
   require(node, !global || !ids.empty(), "use_global_device_ids needs replica_groups");
+  require(node, node.op != Op::AllToAll || !ids.empty(), "replica_groups must not be empty");
   if (node.op == Op::AllReduce || node.op == Op::CollectiveReduce)
     std::erase(ids, -1);  // Their groups may differ in size.
   const int64_t bound = node.op == Op::CollectiveBroadcast ? INT64_MAX : std::ssize(ids);

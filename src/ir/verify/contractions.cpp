@@ -24,6 +24,11 @@ void check_precision(const Node& node) {
   given = node.attributes.find("algorithm");
   if (const auto* algorithm = given != nullptr ? given->as<Attributes>() : nullptr) {
     require(node, all_default, "with an algorithm, the precisions must be DEFAULT");
+    for (const char* role : {"lhs_precision_type", "rhs_precision_type", "accumulation_type"}) {
+      const std::string& name = algorithm->text(role);
+      require(node, name == "tf32" || is_float(find_dtype(name).value_or(DType::Token)),
+              "{} must be a float type, found {}", role, name);
+    }
     for (const char* count : {"lhs_component_count", "rhs_component_count", "num_primitive_operations"}) {
       require(node, algorithm->integer(count) > 0, "{} must be positive, found {}", count, algorithm->integer(count));
     }
@@ -149,6 +154,9 @@ Types convolution(const Node& node) {
           rhs);
   check_precision(node);
   check_quantization(node);
+  const auto is_f8 = [](const Type& type) { return is_float(type.dtype) && bit_width(type.dtype) == 8; };
+  require(node, lhs.dtype == rhs.dtype || rhs.quantization || (is_f8(lhs) && is_f8(rhs)),
+          "the element types must be the same, found {} and {}", lhs, rhs);
   const Ints input = pick(
       lhs.shape, layout(node, "input_batch_dimension", "input_feature_dimension", "input_spatial_dimensions", rank));
   const Ints kernel_layout = layout(node, "kernel_input_feature_dimension", "kernel_output_feature_dimension",

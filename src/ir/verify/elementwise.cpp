@@ -56,6 +56,14 @@ void check_accuracy(const Node& node) {
   require(node, any == has_tolerance, "an accuracy has a tolerance above zero if and only if its mode is TOLERANCE");
 }
 
+void check_bounds(const Node& node) {
+  for (Value operand : node.operands) {
+    const Ints* bounds = operand.type().bounds.get();
+    require(node, bounds == nullptr || within(node.type().shape, *bounds), "{} is past an operand's bounds",
+            node.type());
+  }
+}
+
 // The float type that a tensor stands for.
 DType expressed(const Type& type) { return type.quantization ? type.quantization->expressed : type.dtype; }
 
@@ -85,6 +93,7 @@ Types elementwise(const Node& node) {
   }
   require_same_elements(node, operands);
   check_accuracy(node);
+  check_bounds(node);
   Types result;
   Type& type = result.emplace_back(x.with_shape(common_shape(node, operands)));
   switch (node.op) {

@@ -93,10 +93,7 @@ Types scatter(const Node& node) {
           updates[0]);
   const Ints window = pick(update_shape, layout.window_places);
   const Ints room = pick(operand.shape, layout.window_dimensions);
-  require(
-      node,
-      std::ranges::equal(window, room, [](int64_t size, int64_t bound) { return bound == kDynamic || size <= bound; }),
-      "the update's window {} must fit in the input's {}", window, room);
+  require(node, within(window, room), "the update's window {} must fit in the input's {}", window, room);
   require(node, compatible(update_shape, windowed_shape(layout, window)), "the updates must have shape {}, found {}",
           windowed_shape(layout, window), updates[0]);
   Types results = combiner(node, node.regions[0], inputs);

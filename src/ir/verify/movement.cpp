@@ -108,8 +108,7 @@ void check_window(const Node& node, int64_t first, const Ints& sizes) {
     require(node, is_integer(index.dtype()) && index.type() == Type(start[0].dtype(), {}),
             "the start indices must be integer scalars of one type, found {}", start);
   }
-  const auto fits = [](int64_t size, int64_t bound) { return bound == kDynamic || size <= bound; };
-  require(node, std::ranges::equal(sizes, x.shape, fits), "a window of {} does not fit {}", sizes, x);
+  require(node, within(sizes, x.shape), "a window of {} does not fit {}", sizes, x);
 }
 
 Ints index_select_shape(const Node& node) {
@@ -182,18 +181,6 @@ void check_known_expansions(const Node& node) {
                    node.operands[0].type().rank());
 }
 
-// A constant list of sizes must agree with the result's type.
-void check_result_sizes(const Node& node, Value list) {
-  require_size_list(node, list, node.type().rank());
-  if (const Literal* sizes = constant_of(list)) {
-    const Ints values = sizes->integers();
-    require(
-        node,
-        compatible(values, node.type().shape) && std::ranges::all_of(values, [](int64_t size) { return size >= 0; }),
-        "the sizes {} do not fit {}", values, node.type());
-  }
-}
-
 }  // namespace
 
 Types movement(const Node& node) {
@@ -202,7 +189,7 @@ Types movement(const Node& node) {
     require(node, node.type().is_static(), "the result's shape must be static, found {}", node.type());
     Type stored = type;  // A quantised constant is written as its stored integers.
     stored.quantization = node.type().quantization;
-    if (stored.quantization && bit_width(type.dtype) == bit_width(node.type().dtype) && is_integer(type.dtype))
+    if (stored.quantization && type.dtype == signed_type(bit_width(node.type().dtype)))
       stored.dtype = node.type().dtype;
     return {stored};
   }
@@ -231,15 +218,25 @@ Types dynamic_movement(const Node& node) {
       return {result};
     }
     case Op::DynamicIota:
-      check_result_sizes(node, node.operands[0]);
+      require_size_list(node, node.operands[0], node.type().rank());
       check_iota(node);
       return node.types;
     case Op::DynamicBroadcastInDim:
-      check_result_sizes(node, node.operands[1]);
+      require_size_list(node, node.operands[1], node.type().rank());
       check_known_expansions(node);
       return {x.with_shape(broadcast_shape(node))};
-    case Op::DynamicReshape: check_result_sizes(node, node.operands[1]); return {x.with_shape(reshape_shape(node))};
-    case Op::DynamicPad: check_padding_value(node); [[fallthrough]];
+    case Op::DynamicReshape:
+      require_size_list(node, node.operands[1], node.type().rank());
+      return {x.with_shape(reshape_shape(node))};
+    case Op::DynamicPad:
+      check_padding_value(node);
+      require_size_list(node, node.operands[4], x.rank());
+      if (const Literal* interior = constant_of(node.operands[4])) {
+        const Ints values = interior->integers();
+        require(node, std::ranges::all_of(values, [](int64_t value) { return value >= 0; }),
+                "interior_padding must be at least 0, found {}", values);
+      }
+      [[fallthrough]];
     default:
       for (size_t i = node.operands.size() - 3; i < node.operands.size(); ++i)
         require_size_list(node, node.operands[i], x.rank());

@@ -19,6 +19,11 @@ bool compatible(const Ints& a, const Ints& b) {
   return std::ranges::equal(a, b, [](int64_t x, int64_t y) { return compatible(x, y); });
 }
 
+bool within(const Ints& sizes, const Ints& bounds) {
+  return std::ranges::equal(sizes, bounds,
+                            [](int64_t size, int64_t bound) { return bound == kDynamic || size <= bound; });
+}
+
 bool same_element(const Type& a, const Type& b) {
   if (a.dtype != b.dtype || !a.quantization != !b.quantization) return false;
   return !a.quantization || (a.quantization->expressed == b.quantization->expressed &&

@@ -40,6 +40,8 @@ void require(const Node& node, bool holds, std::string_view rule, const Found&..
 
 inline bool compatible(int64_t a, int64_t b) { return a == b || a == kDynamic || b == kDynamic; }
 bool compatible(const Ints& a, const Ints& b);
+// Whether each size is at most its bound, where both are known.
+bool within(const Ints& sizes, const Ints& bounds);
 // Quantised elements may differ in their scales and zero points.
 bool same_element(const Type& a, const Type& b);
 bool compatible(const Type& a, const Type& b);

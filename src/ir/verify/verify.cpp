@@ -1,7 +1,9 @@
 #include "ir/verify/verify.h"
 
+#include <cctype>
 #include <unordered_map>
 
+#include "ir/dynamic_ops.h"
 #include "ir/verify/rules.h"
 
 namespace canter {
@@ -119,11 +121,16 @@ Types check_and_infer(const Node& node) {
 
 using Functions = std::unordered_map<std::string_view, const Function*>;
 
+bool is_namespaced(const std::string& name) {
+  const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '$' || c == '.'; };
+  return name.find('.') != std::string::npos && name.front() != '.' && name.back() != '.' &&
+         std::isdigit(static_cast<unsigned char>(name.front())) == 0 && std::ranges::all_of(name, is_plain);
+}
+
 void check_call(const Node& node, const Functions& functions) {
   if (node.op == Op::Composite) {
     const std::string& name = node.attributes.text("name");
-    require(node, name.find('.') != std::string::npos && name.front() != '.' && name.back() != '.',
-            "its name must have a namespace, as in \"my.op\", found \"{}\"", name);
+    require(node, is_namespaced(name), "its name must have a namespace, as in \"my.op\", found \"{}\"", name);
   }
   const std::string& callee = node.attributes.text(node.op == Op::Call ? "callee" : "decomposition");
   const auto found = functions.find(callee);
@@ -151,6 +158,9 @@ void verify(const Module& module) {
   for (const Function& function : module.functions) {
     walk(function.body, [&](const Node& node) {
       check_and_infer(node);
+      if (is_dynamic(node.op) && node.op != Op::SetDimensionSize) {
+        if (Node twin = node; make_static(twin, constant_of)) check_and_infer(twin);
+      }
       if (node.op == Op::Call || node.op == Op::Composite) check_call(node, functions);
     });
   }

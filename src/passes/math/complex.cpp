@@ -94,9 +94,7 @@ Complex exponential(Complex z) {
   const Expr overflows = z.re > 700;
   const Expr first = exp(select(overflows, 0.5 * z.re, z.re));
   const Expr second = select(overflows, first, 1);
-  const Complex value = {cos(z.im) * first * second, select(z.im == 0, z.im, sin(z.im) * first * second)};
-  const Expr no_direction = is_inf(z.re) & ~is_finite(z.im);
-  return select(no_direction, Complex{first, select(overflows, NAN, first)}, value);
+  return {cos(z.im) * first * second, select(z.im == 0, z.im, sin(z.im) * first * second)};
 }
 
 Complex exponential_minus_one(Complex z) {

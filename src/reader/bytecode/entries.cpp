@@ -223,12 +223,12 @@ Type Entries::vhlo_type(Cursor& cursor) {
     case Complex: return complex_type(type(cursor.varint()));
     case Function: return function(cursor);
     case EncodedTensor: cursor.varint(); [[fallthrough]];
-    case Buffer:
     case Tensor: return ranked_tensor(cursor);
     case Future:
     case Tuple: return tuple(cursor);
     case Quantized: return quantized(cursor, false);
     case QuantizedPerAxis: return quantized(cursor, true);
+    case Buffer: fail(ErrorKind::Unsupported, "Canter has no buffer types; use tensors");
     case None: return tuple_type({});
     case Unranked: return tensor_type(type(cursor.varint()), {kDynamic});
   }

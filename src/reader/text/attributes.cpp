@@ -9,9 +9,16 @@
 namespace canter::text {
 namespace {
 
-constexpr std::string_view kStructs[] = {
-    "channel_handle",  "conv",   "dot", "dot_algorithm", "gather", "output_operand_alias", "ragged_dot",
-    "result_accuracy", "scatter"};
+struct Struct {
+  std::string_view name;
+  std::optional<Op> op;  // The op whose attributes its fields are.
+};
+
+constexpr Struct kStructs[] = {
+    {"channel_handle"},       {"conv", Op::Convolution}, {"dot", Op::DotGeneral},       {"dot_algorithm"},
+    {"gather", Op::Gather},   {"output_operand_alias"},  {"ragged_dot", Op::RaggedDot}, {"result_accuracy"},
+    {"scatter", Op::Scatter},
+};
 
 void add_entry(Attributes& into, const std::string& name, Attribute value) {
   if (into.find(name) != nullptr) fail(ErrorKind::Invalid, "the attribute {} is given twice", name);
@@ -35,6 +42,8 @@ void read_layout(Scanner& scanner, const std::string& operand, std::string_view 
     }
     ++dimension;
   });
+  if (dimension != std::ssize(spatial) + 2)
+    fail(ErrorKind::Invalid, "the {} needs the dimensions {} and {}", operand, letters[0], letters[1]);
   std::ranges::sort(spatial);
   Ints dimensions;
   for (const auto& [number, place] : spatial) {
@@ -140,7 +149,8 @@ Attribute Syntax::dialect_attribute() {
     expect(">");
     return value;
   }
-  if (!ours || std::ranges::find(kStructs, kind) == std::end(kStructs)) {
+  const Struct* known = std::ranges::find(kStructs, kind, &Struct::name);
+  if (!ours || known == std::end(kStructs)) {
     skip_brackets();
     return {};
   }
@@ -151,6 +161,10 @@ Attribute Syntax::dialect_attribute() {
     expect(">");
   } else {
     fields(entries);
+  }
+  for (const Attributes::Entry& entry : entries.entries()) {
+    if (known->op && find_attribute(*known->op, entry.first) == nullptr)
+      fail(ErrorKind::Invalid, "#{} has no field {}", full_name, entry.first);
   }
   return entries;
 }

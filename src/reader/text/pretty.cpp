@@ -46,13 +46,14 @@ constexpr Keyword kKeywords[] = {
     {Op::UnaryEinsum, "config", "einsum_config"},
 };
 
+constexpr Op kCommutative[] = {Op::Add, Op::And, Op::Maximum, Op::Minimum, Op::Multiply, Op::Or, Op::Xor};
+
 std::string_view attribute_for(Op op, std::string_view keyword) {
   for (const Keyword& row : kKeywords) {
     if (row.op == op && row.spelling == keyword) return row.attribute;
   }
-  const std::vector<AttributeInfo>& rows = info(op).attributes;
   const bool is_hint = op == Op::TopK || op >= Op::ManualComputation || op == Op::CustomCall;
-  if (!is_hint && std::ranges::find(rows, keyword, &AttributeInfo::name) == rows.end()) {
+  if (!is_hint && find_attribute(op, keyword) == nullptr) {
     fail(ErrorKind::Invalid, "{}: it has no attribute called {}", info(op).name, keyword);
   }
   return keyword;
@@ -250,8 +251,8 @@ void Parser::pretty_reduce(Node& node) {
   std::optional<Op> combiner;
   if (accept_word("applies")) {
     combiner = resolve_op(peek_word(), node.attributes);
-    if (!combiner || inits.size() != 1 || info(*combiner).operands != 2 || !info(*combiner).attributes.empty()) {
-      expected("a binary op that reduces one input");
+    if (!combiner || inits.size() != 1 || std::ranges::find(kCommutative, *combiner) == std::end(kCommutative)) {
+      expected("a commutative op that reduces one input");
     }
     word();
   }

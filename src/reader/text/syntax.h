@@ -40,6 +40,7 @@ class Syntax : public Scanner {
  private:
   Type element_type();
   Type shaped_type();
+  void read_encoding(Type& type);
   Type quantized();
   Attribute number_attribute();
   Attribute array_attribute();

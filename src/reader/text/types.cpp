@@ -5,7 +5,8 @@ namespace canter::text {
 
 Type Syntax::type() {
   const Nesting nesting(depth_);
-  if (accept_word("tensor") || accept_word("memref")) return shaped_type();
+  if (accept_word("tensor")) return shaped_type();
+  if (peek_word() == "memref") fail(ErrorKind::Unsupported, "Canter has no buffer types; use tensors");
   if (accept_word("tuple") || accept("!stablehlo.future")) {  // A future is the tuple of its values.
     std::vector<Type> members;
     expect("<");
@@ -33,9 +34,27 @@ Type Syntax::shaped_type() {
     expect("x");
   }
   Type result = tensor_type(element_type(), std::move(shape));
-  if (accept(",")) attribute();  // Bounds on dynamic sizes, which are specialised anyway.
+  if (accept(",")) read_encoding(result);
   expect(">");
   return result;
+}
+
+void Syntax::read_encoding(Type& type) {
+  const bool is_long_form = accept("#stablehlo.type_extensions");
+  if (!is_long_form && !accept("#stablehlo.bounds")) {
+    attribute();
+    return;
+  }
+  expect("<");
+  if (is_long_form) {
+    for (const char* token : {"bounds", "=", "["}) expect(token);
+  }
+  Ints bounds;
+  list(is_long_form ? "]" : ">", [&] { bounds.push_back(accept("?") ? kDynamic : decimal()); });
+  if (is_long_form) expect(">");
+  if (bounds.size() != type.shape.size())
+    fail(ErrorKind::Invalid, "{} needs {} bounds, found {}", to_string(type), type.rank(), bounds.size());
+  type.bounds = std::make_shared<const Ints>(std::move(bounds));
 }
 
 Type Syntax::element_type() {
