@@ -53,7 +53,7 @@ set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 set_target_properties(canter PROPERTIES LINK_DEPENDS ${exports})
 target_link_libraries(canter PRIVATE canter_pjrt canter_cli)
 target_link_options(canter PRIVATE -static-libstdc++ -static-libgcc LINKER:--version-script=${exports}
-                    LINKER:--as-needed)
+                    LINKER:--as-needed LINKER:-z,defs)
 install(TARGETS canter LIBRARY DESTINATION canter)
 
 if(CANTER_TESTS)

@@ -14,22 +14,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 SUITES = [
-    "lax",
-    "lax_numpy",
-    "lax_control_flow",
-    "lax_numpy_operators",
-    "lax_numpy_reducers",
-    "lax_numpy_indexing",
-    "lax_numpy_einsum",
-    "lax_autodiff",
-    "lax_vmap",
-    "lax_scipy",
-    "lax_scipy_special_functions",
-    "linalg",
-    "fft",
-    "nn",
-    "random",
-    "random_lax",
+    *("lax", "lax_numpy", "lax_control_flow", "lax_autodiff", "lax_vmap", "lax_scipy", "lax_scipy_special_functions"),
+    *("lax_numpy_operators", "lax_numpy_reducers", "lax_numpy_indexing", "lax_numpy_einsum"),
+    *("linalg", "fft", "nn", "random", "random_lax"),
 ]
 OUTCOMES = ("passed", "failed", "crashed", "skipped")
 LOGS = Path(__file__).resolve().parents[1] / "build" / "jax-tests"

@@ -53,7 +53,7 @@ class IndexedWindows {
         operand_batching_(ints_or(node, names.operand_batching)),
         indices_batching_(ints_or(node, names.indices_batching)),
         index_map_(ints_or(node, names.index_map)),
-        operand_window_(other_dimensions(operand_rank_, ints_or(node, names.collapsed), operand_batching_)),
+        operand_window_(other_dimensions(operand_rank_, concatenated(ints_or(node, names.collapsed), operand_batching_))),
         indices_batch_(other_dimensions(indices.shape.size(), {vector_dimension_})) {}
 
   // The operand index for `index`. `limit(dimension, start)` may move the window's start.
@@ -95,14 +95,6 @@ Tensor gather(const Node& node, const Tensor& x, const Tensor& indices) {
 }
 
 }  // namespace
-
-Ints other_dimensions(size_t rank, const Ints& first, const Ints& second) {
-  Ints result;
-  for (int64_t i = 0; i < rank; ++i) {
-    if (std::ranges::count(first, i) + std::ranges::count(second, i) == 0) result.push_back(i);
-  }
-  return result;
-}
 
 Tensor evaluate_movement(const Node& node, const Operands& operands) {
   const Tensor& x = *operands[0];

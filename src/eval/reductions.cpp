@@ -185,8 +185,8 @@ Tensor dot_general(const Node& node, const Tensor& lhs, const Tensor& rhs) {
   const Ints rhs_batch = ints_or(node, "rhs_batching_dimensions");
   const Ints lhs_contracting = ints_or(node, "lhs_contracting_dimensions");
   const Ints rhs_contracting = ints_or(node, "rhs_contracting_dimensions");
-  const Ints lhs_free = other_dimensions(lhs.shape.size(), lhs_batch, lhs_contracting);
-  const Ints rhs_free = other_dimensions(rhs.shape.size(), rhs_batch, rhs_contracting);
+  const Ints lhs_free = other_dimensions(lhs.shape.size(), concatenated(lhs_batch, lhs_contracting));
+  const Ints rhs_free = other_dimensions(rhs.shape.size(), concatenated(rhs_batch, rhs_contracting));
   const Ints contracted = pick(lhs.shape, lhs_contracting);
   Ints a(lhs.shape.size());
   Ints b(rhs.shape.size());

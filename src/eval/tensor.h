@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "ir/graph.h"
+#include "ir/dimensions.h"
 
 namespace canter::eval {
 
@@ -66,20 +66,9 @@ inline Ints ints_or(const Node& node, std::string_view name, size_t size = 0, in
   return given ? node.attributes.ints(name) : Ints(size, fill);
 }
 
-// The dimensions below `rank` that are in neither list.
-Ints other_dimensions(size_t rank, const Ints& first, const Ints& second = {});
-
 // index[dimensions[i]] = values[from + i] for each i.
 inline void place(Ints& index, const Ints& dimensions, const Ints& values, size_t from = 0) {
   for (size_t i = 0; i < dimensions.size(); ++i) index[dimensions[i]] = values[from + i];
-}
-
-// values[dimensions[i]] for each i.
-inline Ints pick(const Ints& values, const Ints& dimensions) {
-  Ints result;
-  result.reserve(dimensions.size());
-  for (int64_t dimension : dimensions) result.push_back(values[dimension]);
-  return result;
 }
 
 // movement.cpp: ops that only move elements.

@@ -1,7 +1,6 @@
 #include "pjrt/compilation.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 
@@ -10,7 +9,7 @@
 #include "reader/reader.h"
 #include "routines/registry.h"
 #include "runtime/serialize.h"
-#include "support/file.h"
+#include "support/reproducer.h"
 
 namespace canter::pjrt {
 namespace {
@@ -108,19 +107,6 @@ Signature read_annex(const std::string& bytes) {
   return signature;
 }
 
-[[noreturn]] void fail_with_reproducer(std::string_view source, const char* cause) {
-  std::string saved;
-  try {
-    const std::string name = fmt::format("canter-reproducer-{:016x}.mlirbc", std::hash<std::string_view>()(source));
-    const std::string path = std::filesystem::temp_directory_path() / name;
-    write_file(path, source);
-    saved = fmt::format("Please report it with the program, which is saved as {}", path);
-  } catch (const std::exception& error) {
-    saved = fmt::format("The program could not be saved for a report: {}", error.what());
-  }
-  fail(ErrorKind::Internal, "{}\n{}", cause, saved);
-}
-
 }  // namespace
 
 Compilation::Compilation(Program program)
@@ -137,7 +123,8 @@ Compilation::Compilation(Program program)
 }
 
 std::shared_ptr<const Compilation> Compilation::from_source(std::string_view source, std::string_view options) {
-  try {
+  std::shared_ptr<const Compilation> compilation;
+  with_reproducer(source, [&] {
     const std::string_view assignment = read_options(options);
     Module module = read_module(source, "<program>");
     const Function* main = module.find_function("main");
@@ -145,15 +132,9 @@ std::shared_ptr<const Compilation> Compilation::from_source(std::string_view sou
     std::string annex = make_annex(*main, source, assignment);
     Program program = compile(std::move(module));
     program.annex = std::move(annex);
-    return std::make_shared<const Compilation>(std::move(program));
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::Internal) throw;
-    fail_with_reproducer(source, error.what());
-  } catch (const std::bad_alloc&) {
-    throw;
-  } catch (const std::exception& error) {
-    fail_with_reproducer(source, error.what());
-  }
+    compilation = std::make_shared<const Compilation>(std::move(program));
+  });
+  return compilation;
 }
 
 std::shared_ptr<const Compilation> Compilation::from_bytes(std::string_view bytes) {

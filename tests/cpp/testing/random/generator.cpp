@@ -4,7 +4,7 @@
 #include <cmath>
 #include <unordered_set>
 
-#include "eval/tensor.h"
+#include "ir/dimensions.h"
 
 namespace canter::random {
 namespace {
@@ -160,7 +160,7 @@ Item Generator::of_type(const Type& type, Grade grade) {
       return item.with(builder_->broadcast(item.value, type.shape, dimensions));
   }
   const Ints kept = one_in(3) ? subset(type.rank()) : sequence(type.rank());
-  const Item item = fresh(Type(type.dtype, eval::pick(type.shape, kept)), grade);
+  const Item item = fresh(Type(type.dtype, pick(type.shape, kept)), grade);
   return item.with(builder_->broadcast(item.value, type.shape, kept));
 }
 

@@ -61,7 +61,7 @@ Indexing make_indexing(Generator& g, const Ints& shape) {
     batch.push_back(shape[dimension]);
   }
   Ints window;
-  for (const int64_t dimension : eval::other_dimensions(shape.size(), result.operand_batching)) {
+  for (const int64_t dimension : other_dimensions(shape.size(), result.operand_batching)) {
     if (std::ranges::count(result.index_map, dimension) != 0 && g.one_in(2)) result.sizes[dimension] = 1;
     if (result.sizes[dimension] == 1 && !g.one_in(3)) {
       result.collapsed.push_back(dimension);
@@ -88,7 +88,7 @@ Indexing make_indexing(Generator& g, const Ints& shape) {
   std::ranges::sort(result.window_dimensions);
   result.windows_shape.resize(rank);
   eval::place(result.windows_shape, result.window_dimensions, window);
-  eval::place(result.windows_shape, eval::other_dimensions(rank, result.window_dimensions), batch);
+  eval::place(result.windows_shape, other_dimensions(rank, result.window_dimensions), batch);
   return result;
 }
 

@@ -8,8 +8,6 @@
 namespace canter::random {
 namespace {
 
-using eval::other_dimensions;
-using eval::pick;
 using eval::place;
 
 // Keeps the evaluator quick.
@@ -196,7 +194,7 @@ void add_dot(Generator& g) {
   const int64_t batch_count = g.one_in(3) ? g.between(0, x.rank() - contracting_count) : 0;
   const Ints x_contracting(order.begin(), order.begin() + contracting_count);
   const Ints x_batch(order.end() - batch_count, order.end());
-  const Ints x_free = pick(x.shape(), other_dimensions(x.rank(), x_contracting, x_batch));
+  const Ints x_free = pick(x.shape(), other_dimensions(x.rank(), concatenated(x_contracting, x_batch)));
   const int64_t terms = product(pick(x.shape(), x_contracting));
   const int64_t room = std::min(work_budget(g), 4 * g.elements() * terms) / x.type().size();
   const Ints y_free_sizes = g.shape(g.choose<int64_t>({0, 1, 1, 1, 2}), std::clamp<int64_t>(room, 1, 600));
@@ -207,7 +205,7 @@ void add_dot(Generator& g) {
   Ints y_shape(y_order.size());
   place(y_shape, y_contracting, pick(x.shape(), x_contracting));
   place(y_shape, y_batch, pick(x.shape(), x_batch));
-  place(y_shape, other_dimensions(y_shape.size(), y_contracting, y_batch), y_free_sizes);
+  place(y_shape, other_dimensions(y_shape.size(), concatenated(y_contracting, y_batch)), y_free_sizes);
   x = numeric(g, x, static_cast<double>(terms) * kSmall);
   const Item y = g.tamed(g.like(x, y_shape));
 
