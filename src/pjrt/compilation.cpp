@@ -8,7 +8,9 @@
 #include "pjrt/client.h"
 #include "reader/reader.h"
 #include "routines/registry.h"
+#include "runtime/program_cache.h"
 #include "runtime/serialize.h"
+#include "runtime/thread_pool.h"
 #include "support/reproducer.h"
 
 namespace canter::pjrt {
@@ -107,6 +109,16 @@ Signature read_annex(const std::string& bytes) {
   return signature;
 }
 
+Program compile_source(std::string_view source, std::string_view assignment) {
+  Module module = read_module(source, "<program>");
+  const Function* main = module.find_function("main");
+  if (main == nullptr) fail(ErrorKind::Invalid, "the program has no function 'main'");
+  std::string annex = make_annex(*main, source, assignment);
+  Program program = compile(std::move(module));
+  program.annex = std::move(annex);
+  return program;
+}
+
 }  // namespace
 
 Compilation::Compilation(Program program)
@@ -126,13 +138,12 @@ std::shared_ptr<const Compilation> Compilation::from_source(std::string_view sou
   std::shared_ptr<const Compilation> compilation;
   with_reproducer(source, [&] {
     const std::string_view assignment = read_options(options);
-    Module module = read_module(source, "<program>");
-    const Function* main = module.find_function("main");
-    if (main == nullptr) fail(ErrorKind::Invalid, "the program has no function 'main'");
-    std::string annex = make_annex(*main, source, assignment);
-    Program program = compile(std::move(module));
-    program.annex = std::move(annex);
-    compilation = std::make_shared<const Compilation>(std::move(program));
+    const ProgramCache cache = ProgramCache::from_environment();
+    const std::string key =
+        ProgramCache::key({source, assignment, compiler_identity(), std::to_string(thread_count())});
+    std::optional<Program> program = cache.find(key);
+    if (!program) cache.store(key, program.emplace(compile_source(source, assignment)));
+    compilation = std::make_shared<const Compilation>(std::move(*program));
   });
   return compilation;
 }

@@ -25,7 +25,8 @@ struct Signature {
 
 class Compilation {
  public:
-  // From MLIR text or bytecode and a CompileOptionsProto. An internal error saves the source and names the file.
+  // From MLIR text or bytecode and a CompileOptionsProto. It uses the disk cache. An internal error saves the source
+  // and names the file.
   static std::shared_ptr<const Compilation> from_source(std::string_view source, std::string_view options);
   // From the bytes of serialize(executable().program()), made by this build for this CPU.
   static std::shared_ptr<const Compilation> from_bytes(std::string_view bytes);

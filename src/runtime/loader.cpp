@@ -6,24 +6,17 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdlib>
 #include <cstring>
 #include <fstream>
 
+#include "runtime/machine.h"
 #include "runtime/memory.h"
 #include "support/error.h"
 
 namespace canter {
-namespace {
-
-bool perf_map_wanted() {
-  const char* setting = std::getenv("CANTER_PERF_MAP");
-  return setting != nullptr && std::strcmp(setting, "1") == 0;
-}
-
-}  // namespace
 
 LoadedCode::LoadedCode(const std::vector<std::shared_ptr<const MachineCode>>& code) {
+  const bool name_for_perf = integer_setting("CANTER_PERF_MAP", 0, 1) == 1;
   std::vector<size_t> offsets;
   for (const auto& function : code) {
     offsets.push_back(round_up(size_, function->alignment));
@@ -47,7 +40,7 @@ LoadedCode::LoadedCode(const std::vector<std::shared_ptr<const MachineCode>>& co
   }
   __builtin___clear_cache(start, start + size_);
 
-  if (!perf_map_wanted()) return;
+  if (!name_for_perf) return;
   std::string lines;
   for (size_t i = 0; i < code.size(); ++i) {
     lines += fmt::format("{:x} {:x} canter:{}\n", reinterpret_cast<uintptr_t>(start + offsets[i]),

@@ -53,15 +53,19 @@ std::optional<int> cpu_quota(const std::string& root, std::string group) {
   }
 }
 
-int usable_threads() {
-  if (const char* text = std::getenv("CANTER_THREADS"); text != nullptr && *text != 0) {
-    char* end = nullptr;
-    const int64_t count = std::strtoll(text, &end, 10);
-    if (*end != 0 || count < 1 || count > kMostThreads) {
-      fail(ErrorKind::Invalid, "CANTER_THREADS is '{}'; it must be a whole number from 1 to {}", text, kMostThreads);
-    }
-    return static_cast<int>(count);
+std::optional<int64_t> integer_setting(const char* name, int64_t least, int64_t most) {
+  const char* text = std::getenv(name);
+  if (text == nullptr || *text == 0) return std::nullopt;
+  char* end = nullptr;
+  const int64_t value = std::strtoll(text, &end, 10);
+  if (*end != 0 || value < least || value > most) {
+    fail(ErrorKind::Invalid, "{} is '{}'; it must be a whole number from {} to {}", name, text, least, most);
   }
+  return value;
+}
+
+int usable_threads() {
+  if (const auto count = integer_setting("CANTER_THREADS", 1, kMostThreads)) return static_cast<int>(*count);
   cpu_set_t mask;
   const int cpus = sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask) : get_nprocs();
   return std::clamp(cpus, 1, own_quota().value_or(kMostThreads));

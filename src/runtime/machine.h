@@ -7,6 +7,9 @@
 
 namespace canter {
 
+// An environment variable's whole number, or nothing if it is unset or empty. Throws if it is not in [least, most].
+std::optional<int64_t> integer_setting(const char* name, int64_t least, int64_t most);
+
 // CANTER_THREADS if it is set, and otherwise the CPUs in the affinity mask, capped by the control group's quota.
 int usable_threads();
 

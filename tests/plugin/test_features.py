@@ -145,6 +145,19 @@ def test_the_persistent_cache(tmp_path: Path) -> None:
     assert [run_script(source, **settings) for _ in range(2)] == ["6.0 False", "6.0 True"]
 
 
+def test_a_second_process_reads_the_disk_cache(tmp_path: Path) -> None:
+    def run(**settings: str) -> list[int]:
+        source = "print(jax.jit(lambda x: (x * 2).sum())(np.ones(3)))"
+        assert run_script(source, CANTER_CACHE_DIR=str(tmp_path), **settings) == "6.0"
+        return [entry.stat().st_ino for entry in tmp_path.iterdir()]
+
+    assert run(CANTER_CACHE_MB="0") == []
+    [written] = run()
+    assert run() == [written]
+    next(tmp_path.iterdir()).write_bytes(b"damaged")
+    assert run() != [written]
+
+
 def test_text_and_analyses() -> None:
     compiled: Any = jax.jit(jnp.matmul).lower(normal(64, 32), normal(32, 16)).compile()
     assert "dot" in compiled.as_text()
@@ -161,7 +174,7 @@ def test_host_memory_kinds() -> None:
 
 def test_the_profile_names_source_lines(tmp_path: Path) -> None:
     trace = tmp_path / "trace.json"
-    run_script("jax.jit(lambda x: jnp.sort(x @ x))(np.ones((64, 64)))", CANTER_PROFILE=str(trace))
+    run_script("jax.jit(lambda x: (x @ x, jnp.sort(x)))(np.ones((64, 64)))", CANTER_PROFILE=str(trace))
     events = json.loads(trace.read_text())["traceEvents"]
     assert "canter.sort" in [event["name"] for event in events]
     assert any(event["args"]["source"].startswith("<string>:3") and event["args"]["GFLOP/s"] > 0 for event in events)

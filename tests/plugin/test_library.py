@@ -28,7 +28,9 @@ def test_sort_is_stable(dtype: str, shape: tuple[int, ...], axis: int) -> None:
 def test_sort_of_special_values(dtype: str) -> None:
     x = np.array([0.0, -0.0, np.nan, -np.inf, 1, -np.nan, np.inf, -0.0, 0.0, -3], np.float32)
     x = (np.nan_to_num(x, posinf=7, neginf=-8) if dtype == "int4" else x).astype(jnp.dtype(dtype))
-    assert_agrees(lambda x: (jnp.argsort(x), jnp.argsort(x, descending=True)), x)
+    wide = x if dtype == "complex64" else x.astype(np.float32)
+    assert_close(jnp.argsort(x), np.argsort(wide, kind="stable"))
+    assert_close(jnp.argsort(x, descending=True), len(x) - 1 - np.argsort(wide[::-1], kind="stable")[::-1])
 
 
 def test_sort_by_several_keys() -> None:
