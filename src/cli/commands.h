@@ -29,6 +29,12 @@ struct DumpOptions {
 };
 int dump(const DumpOptions& options);
 
+struct ProfileOptions {
+  ProgramOptions program;
+  int runs = 0;  // Zero asks for as many as fit in about a second.
+};
+int profile(const ProfileOptions& options);
+
 // What to tell the user about a failure.
 std::string explain(const std::exception& error);
 

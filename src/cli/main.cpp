@@ -1,5 +1,6 @@
 // The command line's flags. This is the only file that includes CLI11, which is slow to compile.
 #include <CLI/CLI.hpp>
+#include <climits>
 #include <cstdio>
 
 #include "cli/commands.h"
@@ -44,6 +45,14 @@ int dispatch(int argc, char** argv) {
   dump_command->add_flag("--core", dump_options.core, "Print it after it is lowered to the core ops");
   dump_command->add_option("--stages", dump_options.folder, "Compile it, and write every stage into this folder");
 
+  ProfileOptions profile_options;
+  CLI::App* profile_command =
+      app.add_subcommand("profile", "Time each kernel; without --input, the arguments are random");
+  add_program_options(*profile_command, profile_options.program);
+  profile_command
+      ->add_option("--runs", profile_options.runs, "How many runs to average (default: about a second's worth)")
+      ->check(CLI::Range(1, INT_MAX));
+
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -52,6 +61,7 @@ int dispatch(int argc, char** argv) {
   if (*run_command) return run(run_options);
   if (*check_command) return check(check_options);
   if (*dump_command) return dump(dump_options);
+  if (*profile_command) return profile(profile_options);
   std::fputs(app.help().c_str(), stderr);
   return kUsage;
 }

@@ -34,6 +34,9 @@ void resolve_custom_calls(Module& module);
 // Rewrites the ops outside the core, but for elementwise functions and tokens, in terms of those in it.
 void decompose_ops(Module& module);
 
+// Afterwards the regions of reductions and scatters hold no control flow.
+void sequence_combiners(Module& module);
+
 // Afterwards no type is complex.
 void split_complex(Module& module);
 
@@ -45,9 +48,6 @@ void normalize_elementwise(Module& module);
 
 // Afterwards tokens are i1[0], and no op computes or reads a tensor without elements.
 void remove_empty_tensors(Module& module);
-
-// Afterwards the regions of reductions and scatters hold no control flow.
-void sequence_combiners(Module& module);
 
 // Removes the nodes whose results are unused and that have no side effects.
 void remove_dead_nodes(Module& module);

@@ -24,12 +24,12 @@ constexpr Pass kPasses[] = {
     {"resolve-custom-calls", resolve_custom_calls},
     {"lower-library", lower_library},
     {"decompose-ops", decompose_ops},
+    {"sequence-combiners", sequence_combiners},
     {"split-complex", split_complex},
     {"expand-functions", expand_functions},
     {"normalize-elementwise", normalize_elementwise},
     {"remove-empty-tensors", remove_empty_tensors},
     {"refuse-other-ops", refuse_other_ops},
-    {"sequence-combiners", sequence_combiners},
     {"simplify", simplify},
 };
 

@@ -24,6 +24,16 @@ bool has_size_operands(const Node& node) {
   return is_dynamic(node.op);
 }
 
+// Exporters spell out a list of sizes again for each use. Gives up after comparing `budget` nodes.
+bool same_formula(Value a, Value b, int& budget) {
+  if (a == b) return true;
+  const Node& x = *a.node;
+  const Node& y = *b.node;
+  return --budget > 0 && x.op == y.op && x.op != Op::Parameter && x.op < Op::Scatter && x.types == y.types &&
+         x.attributes == y.attributes &&
+         std::ranges::equal(x.operands, y.operands, [&](Value p, Value q) { return same_formula(p, q, budget); });
+}
+
 class Refiner {
  public:
   explicit Refiner(Module& module) : module_(module) {}
@@ -127,24 +137,34 @@ class Refiner {
       return;
     }
     check_node(node);
-    if (make_static(node, [&](Value value) { return known(value); })) return;
+    if (length_operand(node) < 0 && make_static(node, [&](Value value) { return known(value); })) return;
     if (node.op != Op::RealDynamicSlice)
       fail_at(node, ErrorKind::Unsupported, "its sizes may depend only on other sizes and constants");
     make_slice_static(builder, node);
   }
 
-  // The start may be known only at run time, as long as the length is known now.
+  // Which operand of the sum is the length, for a slice whose limit is its start plus a known length. Otherwise -1.
+  int length_operand(const Node& slice) const {
+    if (slice.op != Op::RealDynamicSlice || slice.operands[2].node->op != Op::Add) return -1;
+    const Values& terms = slice.operands[2].node->operands;
+    for (int length : {1, 0}) {
+      int budget = 8 * kMaxRank;
+      if (known(terms[length]) != nullptr && same_formula(terms[1 - length], slice.operands[1], budget)) return length;
+    }
+    return -1;
+  }
+
+  // The start is read, and clamped, at run time. Only the length must be known now.
   void make_slice_static(Builder& builder, Node& node) {
     const Value start = node.operands[1];
     const Ints strides = sizes(node, 3);
     node.attributes = {{"strides", strides}};
     rules::sized(node, "strides", std::ssize(strides), 1);
-    const Node& limit = *node.operands[2].node;
     Ints lengths = node.type().shape;
-    if (node.type().is_static()) {
+    if (const int length = length_operand(node); length >= 0) {
+      lengths = sizes(*node.operands[2].node, length);
+    } else if (node.type().is_static()) {
       for (size_t i = 0; i < lengths.size(); ++i) lengths[i] = rules::padded_size(node, lengths[i], strides[i] - 1, 0);
-    } else if (limit.op == Op::Add && (limit.operands[0] == start || limit.operands[1] == start)) {
-      lengths = sizes(limit, limit.operands[0] == start ? 1 : 0);
     } else {
       fail_at(node, ErrorKind::Unsupported, "the length of the slice may depend only on sizes and constants");
     }

@@ -167,7 +167,9 @@ void split_complex(Module& module) {
     if (!touches(node, holds_complex)) return std::nullopt;
     found = true;
     if (node.op == Op::CustomCall) return split_signature(builder, node, kInterleaved);
-    if (node.regions.empty() || node.op == Op::SelectAndScatter) return std::nullopt;
+    if (node.regions.empty()) return std::nullopt;
+    // Only those with no windows are left.
+    if (node.op == Op::SelectAndScatter) return Values{builder.broadcast(node.operands[2], node.type().shape, {})};
     return split_signature(builder, node, kSeparate);
   });
   if (!found) return;

@@ -155,9 +155,12 @@ void Parser::keyword_value(Node& node, std::string_view keyword) {
     attributes.set("mantissa_bits", decimal());
   } else {
     const std::string_view name = attribute_for(node.op, keyword);
-    // A colon after a number here starts the op's types, not the number's.
-    const bool is_number = peek() == '-' || (peek() >= '0' && peek() <= '9');
-    attributes.set(name, !is_number ? attribute() : keyword == "tolerance" ? Attribute(real()) : Attribute(integer()));
+    // A colon after a number or a string here starts the op's types, not the value's.
+    if (peek() == '-' || (peek() >= '0' && peek() <= '9')) {
+      attributes.set(name, keyword == "tolerance" ? Attribute(real()) : Attribute(integer()));
+    } else {
+      attributes.set(name, peek() == '"' ? Attribute(string()) : attribute());
+    }
   }
 }
 
