@@ -14,12 +14,12 @@ namespace {
 
 // The programs between "// -----" lines. Blank lines stand for what precedes each, so that places stay right.
 std::vector<Source> split_cases(const Source& file) {
-  constexpr std::string_view kMarker = "\n// -----";
+  const std::string_view marker = file.data.find('\n') != std::string::npos ? "\n// -----" : "\r// -----";
   if (is_bytecode(file.data)) return {file};
   std::vector<Source> cases;
   size_t lines = 0;
   for (size_t start = 0; start < file.data.size();) {
-    const size_t end = std::min(file.data.find(kMarker, start + 1), file.data.size());
+    const size_t end = std::min(file.data.find(marker, start + 1), file.data.size());
     const std::string_view text = std::string_view(file.data).substr(start, end - start);
     const bool has_code = text.find("func") != std::string_view::npos || (start == 0 && end == file.data.size());
     if (has_code) cases.push_back({file.name, std::string(lines, '\n').append(text)});

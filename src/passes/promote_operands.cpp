@@ -8,6 +8,17 @@ void convert_to(Builder& builder, Value& value, const Type& element) {
   if (value.type() != wanted) value = builder.op(Op::Convert, {value}, wanted);
 }
 
+// Promotion loses nothing, so the selection can look at its elements in their old type.
+void promote_selection(Builder& builder, Node& node) {
+  const Type old = node.operands[0].type();
+  for (Value& operand : node.operands) convert_to(builder, operand, node.type());
+  if (old.dtype == node.type().dtype) return;
+  node.regions[0] = builder.region(types_of(node.regions[1].parameters), [&](Builder& body, Values pair) {
+    for (Value& element : pair) convert_to(body, element, old);
+    return body.inline_region(node.regions[0], pair);
+  });
+}
+
 // Mixed operands are multiplied in the result's type, or in the wider operand's if the result's would lose bits.
 void promote_contraction(Builder& builder, Node& node) {
   const Type& lhs = node.operands[0].type();
@@ -35,9 +46,7 @@ void promote_operands(Module& module) {
           convert_to(builder, node.operands[node.operands.size() - count + i], node.types[i]);
         }
         break;
-      case Op::SelectAndScatter:
-        for (int i : {1, 2}) convert_to(builder, node.operands[i], node.type());
-        break;
+      case Op::SelectAndScatter: promote_selection(builder, node); break;
       case Op::DotGeneral:
       case Op::Convolution: promote_contraction(builder, node); break;
       default: break;

@@ -49,6 +49,7 @@ TEST(Text, KeepsTheUsersInnermostFrame) {
 
 TEST(Text, ReadsWindowsFilesLikeCleanOnes) {
   EXPECT_EQ(printed("\xEF\xBB\xBF" + replaced(replaced(kProgram, "\n", "\r\n"), "  ", "\t")), printed(kProgram));
+  EXPECT_EQ(printed(replaced(kProgram, "\n", "\r")), printed(kProgram));
 }
 
 TEST(Text, ReadsWhatThePrinterWrites) {

@@ -67,6 +67,19 @@ def test_exported_shape_polymorphism(run: Run) -> None:
         run(exported.mlir_module(), x[:5], results=4)
 
 
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2fnuz", "float4_e2m1fn", "uint2", "complex64"])
+def test_bytecode_with_shardings(dtype: str, tmp_path: Path) -> None:
+    mesh = jax.sharding.Mesh(jax.devices("cpu")[:1], "x")
+    rows = jax.sharding.PartitionSpec("x")
+    flip = jax.jit(jax.shard_map(jnp.flip, mesh=mesh, in_specs=rows, out_specs=rows))
+    x = np.arange(4).astype(dtype)
+    exported = jax.export.export(flip, platforms=["cpu"])(jax.ShapeDtypeStruct(x.shape, x.dtype))
+    (tmp_path / "flip.mlirbc").write_bytes(exported.mlir_module_serialized)
+    np.save(tmp_path / "x.npy", x)
+    succeed("run", tmp_path / "flip.mlirbc", "-i", tmp_path / "x.npy", "-o", tmp_path / "y.npy")
+    assert np.load(tmp_path / "y.npy").tobytes() == x[::-1].tobytes()
+
+
 def chlo(name: str, operands: int, size: int) -> str:
     tensor = f"tensor<{size}xf64>"
     names = [f"%x{index}" for index in range(operands)]

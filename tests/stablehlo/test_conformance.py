@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from command import SHARED, canter, needs_shared, succeed
@@ -73,7 +74,8 @@ def results_of(program: Path, folder: Path, *flags: str) -> list[np.ndarray]:
     assert returned
     files = [folder / f"{index}.npy" for index in range(returned[1].count("tensor<"))]
     succeed("run", program, *inputs_of(program), *(f"--output={file}" for file in files), *flags)
-    return [np.load(file) for file in files]
+    arrays = [np.load(file) for file in files]
+    return [array.view(ml_dtypes.bfloat16).astype(np.float32) if array.dtype == "V2" else array for array in arrays]
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))

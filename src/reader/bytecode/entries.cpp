@@ -1,8 +1,8 @@
 #include "reader/bytecode/entries.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
+#include <span>
 
 #include "ir/limits.h"
 #include "reader/common.h"
@@ -16,8 +16,7 @@ enum class BuiltinAttribute : uint8_t {
   FileLineColumn = 11, Fused = 12, FusedWithMetadata = 13, Name = 14, DenseElements = 18, FileLineColumnRange = 22,
 };
 enum class BuiltinType : uint8_t {
-  Integer = 0, Index = 1, Function = 2, BF16 = 3, F16 = 4, F32 = 5, F64 = 6, Complex = 9, Tensor = 13,
-  EncodedTensor = 14, Tuple = 15,
+  Integer = 0, Function = 2, Complex = 9, Tensor = 13, EncodedTensor = 14, Tuple = 15,
 };
 enum class VhloAttribute : uint8_t {
   Array = 1, Boolean = 2, ComparisonDirection = 3, ComparisonType = 4, ApiVersion = 5, Dictionary = 6, FftType = 7,
@@ -29,7 +28,14 @@ enum class VhloType : uint8_t {
   QuantizedPerAxis = 30, None = 33, Buffer = 41, Future = 42,
 };
 
-constexpr std::pair<int, DType> kVhloScalars[] = {
+using ScalarCode = std::pair<int, DType>;
+constexpr ScalarCode kBuiltinScalars[] = {
+    {1, DType::I64}, {3, DType::BF16}, {4, DType::F16}, {5, DType::F32}, {6, DType::F64}, {21, DType::F32},
+    {22, DType::F8E5M2}, {23, DType::F8E4M3}, {24, DType::F8E4M3FN}, {25, DType::F8E5M2FNUZ}, {26, DType::F8E4M3FNUZ},
+    {27, DType::F8E4M3B11FNUZ}, {28, DType::F8E3M4}, {29, DType::F4E2M1FN}, {30, DType::F6E2M3FN},
+    {31, DType::F6E3M2FN}, {32, DType::F8E8M0FNU},
+};
+constexpr ScalarCode kVhloScalars[] = {
     {0, DType::Bool}, {2, DType::BF16}, {3, DType::F16}, {4, DType::F32}, {5, DType::F64}, {6, DType::F8E4M3FN},
     {7, DType::F8E5M2}, {9, DType::I64}, {10, DType::I4}, {11, DType::I8}, {12, DType::I16}, {13, DType::I32},
     {14, DType::I64}, {15, DType::U4}, {16, DType::U8}, {17, DType::U16}, {18, DType::U32}, {19, DType::U64},
@@ -65,6 +71,12 @@ int64_t weight(const Attribute& attribute) {
     for (const auto& [name, value] : fields->entries()) total += weight(value) + std::ssize(name) / 64;
   }
   return total;
+}
+
+Type scalar_type(std::span<const ScalarCode> codes, int code, const char* dialect) {
+  const auto found = std::ranges::find(codes, code, &ScalarCode::first);
+  if (found == codes.end()) fail(ErrorKind::Unsupported, "the {} type with code {} is not supported", dialect, code);
+  return {found->second, {}};
 }
 
 Type builtin_integer(uint64_t width_and_sign) {
@@ -165,6 +177,8 @@ Attribute Entries::dictionary(Cursor& cursor) {
   Attributes fields;
   for (uint64_t n = cursor.count(); n > 0; --n) {
     const std::string& name = text(cursor);
+    if (std::ssize(fields.entries()) >= kMaxAttributes)
+      fail(ErrorKind::Exhausted, "there are more than {} attributes", kMaxAttributes);
     fields.set(name, member(cursor));
   }
   return fields;
@@ -202,18 +216,13 @@ Type Entries::builtin_type(Cursor& cursor) {
   const auto code = read_code<BuiltinType>(cursor);
   switch (code) {
     case Integer: return builtin_integer(cursor.varint());
-    case Index: return {DType::I64, {}};
     case Function: return function(cursor);
-    case BF16: return {DType::BF16, {}};
-    case F16: return {DType::F16, {}};
-    case F32: return {DType::F32, {}};
-    case F64: return {DType::F64, {}};
     case Complex: return complex_type(type(cursor.varint()));
     case EncodedTensor: cursor.varint(); [[fallthrough]];
     case Tensor: return ranked_tensor(cursor);
     case Tuple: return tuple(cursor);
   }
-  fail(ErrorKind::Unsupported, "the builtin type with code {} is not supported", static_cast<int>(code));
+  return scalar_type(kBuiltinScalars, static_cast<int>(code), "builtin");
 }
 
 Type Entries::vhlo_type(Cursor& cursor) {
@@ -232,10 +241,7 @@ Type Entries::vhlo_type(Cursor& cursor) {
     case None: return tuple_type({});
     case Unranked: return tensor_type(type(cursor.varint()), {kDynamic});
   }
-  for (const auto& [scalar, dtype] : kVhloScalars) {
-    if (scalar == static_cast<int>(code)) return {dtype, {}};
-  }
-  fail(ErrorKind::Unsupported, "the VHLO type with code {} is not supported", static_cast<int>(code));
+  return scalar_type(kVhloScalars, static_cast<int>(code), "VHLO");
 }
 
 Type Entries::ranked_tensor(Cursor& cursor) {

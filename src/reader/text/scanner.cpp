@@ -21,7 +21,7 @@ char Scanner::peek() {
     if (c == ' ' || c == '\n' || c == '\t' || c == '\r') {
       ++offset_;
     } else if (c == '/' && text_.substr(offset_).starts_with("//")) {
-      offset_ = std::min(text_.find('\n', offset_), text_.size());
+      offset_ = std::min(text_.find_first_of("\r\n", offset_), text_.size());
     } else {
       return c;
     }
