@@ -39,7 +39,8 @@ struct Roles {
   Exprs rows;
   Exprs outer;
   int vectors = 1;
-  bool transposes = false;
+  bool transposes = false;  // The panel is packed along the steps, through a stage.
+  bool by_rows = false;     // The epilogue is vectorised along the rows.
   double cost = 0;
 };
 
@@ -73,6 +74,7 @@ void price(Roles& roles, const Kernel& kernel, const Target& target) {
   roles.transposes = by_step < by_column;
   double epilogue = 0;
   for (const kernel::Store& store : kernel.stores) epilogue += 2 * access_cost(store.index, roles.column, lanes);
+  if (roles.by_rows) epilogue = 2 * kTransposing * static_cast<double>(kernel.stores.size());
 
   roles.cost = 0;
   for (int vectors = 1; vectors <= most_panel_vectors(target); ++vectors) {
@@ -87,6 +89,18 @@ void price(Roles& roles, const Kernel& kernel, const Target& target) {
   }
 }
 
+// If the stores run along the rows and not the columns, keeps as rows only the axes that they run through unbroken.
+void follow_stores(Roles& roles, const kernel::Store& store) {
+  if (stride_of(store.index, roles.column) == 1) return;
+  int64_t run = 1;
+  auto first = roles.rows.end();
+  while (first != roles.rows.begin() && stride_of(store.index, first[-1]) == run) run *= (--first)->extent();
+  if (run < kSlabRows) return;
+  roles.by_rows = true;
+  roles.outer.insert(roles.outer.end(), roles.rows.begin(), first);
+  roles.rows.erase(roles.rows.begin(), first);
+}
+
 std::optional<Roles> choose_roles(const Kernel& kernel, const Target& target) {
   const Exprs reductions = kernel::outermost_reductions(roots_of(kernel.stores));
   if (reductions.size() != 1 || bytes_of(reductions[0]->type) < 4) return std::nullopt;
@@ -94,7 +108,8 @@ std::optional<Roles> choose_roles(const Kernel& kernel, const Target& target) {
   const Expr term = reduction.values[0];
   const bool serial =
       std::ranges::any_of(kernel.axes, [](auto& axis) { return axis.order != kernel::Axis::Order::Parallel; });
-  if (reduction.op != Kind::Add || !term.is(Kind::Mul) || term->reduces || serial) return std::nullopt;
+  if (reduction.op != Kind::Add || (!term.is(Kind::Mul) && !term.is(Kind::MulPairs)) || term->reduces || serial)
+    return std::nullopt;
 
   std::optional<Roles> best;
   for (size_t side = 0; side < 2; ++side) {
@@ -111,11 +126,13 @@ std::optional<Roles> choose_roles(const Kernel& kernel, const Target& target) {
     if (std::min(product(extents_of(roles.rows)), product(extents_of(columns))) <= kernel::kUnrolledPoints) continue;
     if (!take_step_terms(index, roles)) continue;
     for (Expr column : columns) {
-      roles.column = column;
-      roles.outer = others;
-      std::erase(roles.outer, column);
-      price(roles, kernel, target);
-      if (!best || roles.cost < best->cost) best = roles;
+      Roles choice = roles;
+      choice.column = column;
+      choice.outer = others;
+      std::erase(choice.outer, column);
+      follow_stores(choice, kernel.stores[0]);
+      price(choice, kernel, target);
+      if (!best || choice.cost < best->cost) best = choice;
     }
   }
   return best;
@@ -142,17 +159,19 @@ class ContractionBuilder {
     const int64_t slab_rows = step_block_.is(Kind::Var) ? block_rows_ : std::min(block_rows_, kSlabRows);
     const int64_t bytes = bytes_of(type_);
     panel_ = procedure_.add_scratch(round_up(steps_, lanes_) * pitch_ * bytes);
-    totals_ = procedure_.add_scratch(slab_rows * pitch_ * bytes);
-    row_table_ = procedure_.add_scratch(block_rows_ * 8);
+    totals_ = procedure_.add_scratch(round_up(slab_rows, 8) * pitch_ * bytes);
+    row_table_ = procedure_.add_scratch((block_rows_ + tile_) * 8);
     step_table_ = procedure_.add_scratch(steps_ * 8);
-    header_ = procedure_.add_scratch(16);
+    header_ = procedure_.add_scratch(kHeaderFields * int64_t{8});
+
+    find_next_panel();
 
     const Expr slab = loop_var(pool_, ceil_div(block_rows_, slab_rows));
     const Expr rows_left = kernel::min_index(-first_row_ + rows_, block_rows_) - slab * slab_rows;
     const Expr slab_size = kernel::clamp_index(rows_left, 0, slab_rows);
     Block each_slab = {multiply(slab * slab_rows, slab_size)};
     const Expr is_last = floor_div(step_block_ + 1, step_block_.extent());
-    each_slab.push_back(finish(first_row_ + slab * slab_rows, slab_rows, slab_size, is_last));
+    append(each_slab, finish(first_row_ + slab * slab_rows, slab_rows, slab_size, is_last));
 
     Block each_step_block = write_step_table();
     append(each_step_block, roles_.transposes ? pack_by_steps() : pack_by_columns());
@@ -217,7 +236,7 @@ class ContractionBuilder {
     for (const auto& [var, value] : bindings_) substitution.set(var, value);
     if (column) substitution.set(roles_.column, columns_->start + column);
     if (!row) return substitution;
-    const Exprs digits = kernel::unflatten(kernel::min_index(row, rows_ - 1), extents_of(roles_.rows));
+    const Exprs digits = kernel::unflatten(row, extents_of(roles_.rows));
     for (size_t i = 0; i < digits.size(); ++i) substitution.set(roles_.rows[i], digits[i]);
     return substitution;
   }
@@ -226,15 +245,15 @@ class ContractionBuilder {
     return {buffer, index, value->type == Scalar::Index ? from_index(value, Scalar::I64) : value, pool_.boolean(true)};
   }
 
-  int lanes_within(int64_t extent) const {
-    return static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(lanes_, extent)));
-  }
+  int lanes_within(int64_t extent) const { return cpu::lanes_within(target_, lanes_, extent); }
 
   Block write_row_table() {
     Linear index(roles_.direct[0]);
     take_step_terms(index, roles_);
-    const Expr row = pool_.fresh_var(block_rows_);
-    return build_nest(target_, {{row}}, {store(row_table_, row, localize(first_row_ + row, {})(index.build()))})
+    const Expr row = pool_.fresh_var(block_rows_ + tile_);  // One more tile, to be prefetched.
+    return build_nest(
+               target_, {{row}},
+               {store(row_table_, row, localize(kernel::min_index(first_row_ + row, rows_ - 1), {})(index.build()))})
         .loops();
   }
 
@@ -245,9 +264,39 @@ class ContractionBuilder {
     const bool plain = stride_of(offset, loops.back().var).has_value();
     loops.back().lanes = plain ? std::min(lanes_within(loops.back().var.extent()), target_.lanes(Scalar::I64)) : 1;
     Block block = build_nest(target_, loops, {store(step_table_, step_, offset)}).loops();
-    block.push_back({.stores = {store(header_, pool_.index(0), -skipped_steps_ + steps_),
-                                store(header_, pool_.index(1), -kernel::min_index(step_block_, 1))}});
+    auto field = [&](HeaderField name, Expr value) { return store(header_, pool_.index(name), value); };
+    const int64_t pieces = roles_.transposes ? std::bit_ceil(static_cast<uint64_t>(width_)) : kMostSteps * kMostSteps;
+    block.push_back(
+        {.stores = {field(kStepCount, -skipped_steps_ + steps_), field(kKeep, -kernel::min_index(step_block_, 1)),
+                    field(kNextStride, pool_.index(next_.stride)),
+                    field(kNextRowBits, pool_.index(std::countr_zero(static_cast<uint64_t>(pieces)))),
+                    field(kNextPieces, pool_.index(next_.pieces))}});
     return block;
+  }
+
+  // Finds where the packed operand's largest source goes on after this panel: in the next block of steps, or else
+  // in the next task's columns.
+  void find_next_panel() {
+    next_.start = {panel_, type_, pool_.index(0)};
+    Expr source;
+    for (Expr node : kernel::post_order({roles_.packed})) {
+      if (node.is(Kind::Load) && (!source || node->ints[0] > source->ints[0])) source = node;
+    }
+    if (!source || source->ints[0] * bytes_of(source->type) < target_.cache_bytes / 2) return;
+    const Expr last_step = kernel::Reduction(roles_.reduce).vars.back();
+    const auto stride = stride_of(source[0], roles_.transposes ? roles_.column : last_step);
+    if (!stride || stride_of(source[0], roles_.transposes ? last_step : roles_.column) != 1) return;
+
+    const Expr wraps = floor_div(step_block_ + 1, step_block_.extent());
+    Substitution first;
+    for (const Loop& loop : step_loops_) first.set(loop.var, pool_.index(0));
+    if (step_block_.is(Kind::Var)) first.set(step_block_, floor_mod(step_block_ + 1, step_block_.extent()));
+    next_.start = {static_cast<int>(source->imm), source->type, first(localize({}, wraps * width_)(source[0]))};
+    next_.stride = *stride * bytes_of(source->type);
+    const int64_t piece_bytes = pitch_ * bytes_of(type_);
+    next_.pieces = roles_.transposes ? ceil_div(steps_ * bytes_of(source->type), piece_bytes) *
+                                           std::bit_ceil(static_cast<uint64_t>(width_))
+                                     : steps_;
   }
 
   Block pack_by_columns() {
@@ -277,6 +326,7 @@ class ContractionBuilder {
     loops.back().lanes = lanes_within(loops.back().var.extent());
     Block block = build_nest(target_, loops, {store(stage, lane * kStageStride + step_, value)}).loops();
     block.push_back({.form = Statement::Form::Call,
+                     .value = pool_.index(0),
                      .end = pool_.index(ceil_div(steps_, lanes_)),
                      .callee = procedure_.add_helper({Helper::Job::Transpose, type_, roles_.vectors}),
                      .pointers = {{stage, type_, pool_.index(0)}, {panel_, type_, vector * lanes_}}});
@@ -286,30 +336,54 @@ class ContractionBuilder {
   Statement multiply(Expr first, Expr rows) {
     const Expr zero = pool_.index(0);
     return {.form = Statement::Form::Call,
-            .end = floor_div(rows + (tile_ - 1), tile_),
-            .callee = procedure_.add_helper({Helper::Job::MultiplyTiles, type_, roles_.vectors}),
+            .value = floor_div(first, tile_),
+            .end = floor_div(first + rows + (tile_ - 1), tile_),
+            .callee = procedure_.add_helper({kernel::Reduction(roles_.reduce).values[0].is(Kind::Mul)
+                                                 ? Helper::Job::MultiplyTiles
+                                                 : Helper::Job::MultiplyPairs,
+                                             type_, roles_.vectors}),
             .pointers = {{static_cast<int>(roles_.direct->imm), type_, zero},
                          {panel_, type_, skipped_steps_ * pitch_},
-                         {totals_, type_, zero},
-                         {row_table_, Scalar::I64, first},
+                         {totals_, type_, -first * pitch_},
+                         {row_table_, Scalar::I64, zero},
                          {step_table_, Scalar::I64, skipped_steps_},
-                         {header_, Scalar::I64, zero}}};
+                         {header_, Scalar::I64, zero},
+                         next_.start}};
   }
 
   // The epilogue for `count` rows from `first`, if `is_last` is 1.
-  Statement finish(Expr first, int64_t most, Expr count, Expr is_last) {
+  Block finish(Expr first, int64_t most, Expr count, Expr is_last) {
     const Expr row = pool_.fresh_var(most);
     const Expr column = pool_.fresh_var(width_);
-    Substitution substitution = localize(first + row, column);
-    Expr total = load(totals_, type_, most * pitch_, row * pitch_ + column, true);
+    // Only whole vectors of rows reach past the last one, and they are masked.
+    Substitution substitution =
+        localize(roles_.by_rows ? first + row : kernel::min_index(first + row, rows_ - 1), column);
+    Expr total = load(totals_, type_, round_up(most, 8) * pitch_, row * pitch_ + column, true);
     const Expr init = kernel::Reduction(roles_.reduce).inits[0];
     if (init != init.like(0)) total = substitution(init) + total;
     substitution.set(result(roles_.reduce, 0, type_), total);
     kernel::Stores stores = substitute(kernel_.stores, substitution);
     for (kernel::Store& each : stores)
       each.guard = kernel_.in_place ? each.guard & columns_->is_fresh(column) : each.guard;
+    count = kernel::min_index(count, is_last * most);
+    if (roles_.by_rows) return finish_by_rows(std::move(stores), row, column, count);
     const Nest nest = build_nest(target_, {{column, lanes_within(width_)}}, stores, {.once = kernel_.in_place});
-    return for_range(row, pool_.index(0), kernel::min_index(count, is_last * most), nest.loops());
+    return {for_range(row, pool_.index(0), count, nest.loops())};
+  }
+
+  // Squares of totals are transposed in registers, if the epilogue is short enough to be copied for each column.
+  Block finish_by_rows(kernel::Stores stores, Expr row, Expr column, Expr count) {
+    const int side = std::min(lanes_, 8);
+    const Expr square = pool_.fresh_var(ceil_div(row.extent(), side));
+    const Expr offset = pool_.fresh_var(side);
+    Substitution cut(row, square * side + offset);
+    stores = substitute(stores, cut);
+    const Expr exists = from_index(square * side + offset, Scalar::I32) < from_index(count, Scalar::I32);
+    for (kernel::Store& each : stores) each.guard = each.guard & exists;
+    const int copies = width_ >= side && code_size(roots_of(stores)) < 48 ? side : 1;
+    const Nest nest = build_nest(target_, {{column, 1, copies}, {offset, side}}, stores, {.once = kernel_.in_place});
+    return for_all(nest.counters[0],
+                   {for_range(square, pool_.index(0), floor_div(count + (side - 1), side), nest.write)});
   }
 
   const Kernel& kernel_;
@@ -331,6 +405,11 @@ class ContractionBuilder {
   int64_t block_rows_ = 0;
   Expr first_row_;
   std::optional<Pieces> columns_;
+  struct {
+    Pointer start;
+    int64_t stride = 0;
+    int64_t pieces = 1;
+  } next_;
   int panel_ = 0, totals_ = 0, row_table_ = 0, step_table_ = 0, header_ = 0;
 };
 

@@ -65,7 +65,38 @@ Value* emit_scale(IRBuilderBase& builder, Expr node, Value* x, Value* exponent) 
       {x, exponent, x, integer(builder.getIntNTy(node->lanes), -1), builder.getInt32(kCurrentRounding)});
 }
 
-Value* emit_real(IRBuilderBase& builder, Expr node, const std::vector<Value*>& args) {
+// LLVM's own sequence for x86 is twice as long, unless one side is a constant.
+Value* emit_extreme(IRBuilderBase& builder, const Target& target, Expr node, Value* a, Value* b) {
+  const bool greatest = node.is(Kind::Max);
+  if (!target.is_x86() || llvm::isa<llvm::Constant>(a) || llvm::isa<llvm::Constant>(b)) {
+    return greatest ? builder.CreateMaximum(a, b) : builder.CreateMinimum(a, b);
+  }
+  auto pick = [&](Value* x, Value* y) {
+    Value* picked = builder.CreateSelect(greatest ? builder.CreateFCmpOGT(x, y) : builder.CreateFCmpOLT(x, y), x, y);
+    return builder.CreateBitCast(picked, llvm_type(builder, kernel::integer_of(bits_of(node->type)), node->lanes));
+  };
+  // The two orders differ only for zeros of unlike sign and for NaNs, and or-ing keeps both -0 and NaN.
+  Value* first = pick(a, b);
+  Value* second = pick(b, a);
+  if (!greatest) return builder.CreateBitCast(builder.CreateOr(first, second), a->getType());
+  return builder.CreateSelect(builder.CreateFCmpUNO(a, b), llvm::ConstantFP::getNaN(a->getType()),
+                              builder.CreateBitCast(builder.CreateAnd(first, second), a->getType()));
+}
+
+Value* safe_divisor(IRBuilderBase& builder, Value* divisor, bool has_sign) {
+  Value* one = integer(divisor->getType(), 1);
+  Value* traps = has_sign ? builder.CreateICmpULE(builder.CreateAdd(divisor, one), one) : builder.CreateIsNull(divisor);
+  return builder.CreateSelect(traps, one, divisor);
+}
+
+Value* emit_pairs(IRBuilderBase& builder, Expr node, Value* a, Value* b) {
+  llvm::Type* halves = llvm_type(builder, Scalar::I16, 2 * node->lanes);
+  const auto instruction = node->lanes == 16 ? intrinsic::x86_avx512_pmaddw_d_512 : intrinsic::x86_avx2_pmadd_wd;
+  return builder.CreateIntrinsic(node->lanes == 4 ? intrinsic::x86_sse2_pmadd_wd : instruction, {},
+                                 {builder.CreateBitCast(a, halves), builder.CreateBitCast(b, halves)});
+}
+
+Value* emit_real(IRBuilderBase& builder, const Target& target, Expr node, const std::vector<Value*>& args) {
   Value* a = args[0];
   Value* b = args.back();
   switch (node->kind) {
@@ -73,8 +104,9 @@ Value* emit_real(IRBuilderBase& builder, Expr node, const std::vector<Value*>& a
     case Kind::Sub: return builder.CreateFSub(a, b);
     case Kind::Mul: return builder.CreateFMul(a, b);
     case Kind::Div: return builder.CreateFDiv(a, b);
-    case Kind::Min: return builder.CreateMinimum(a, b);
-    case Kind::Max: return builder.CreateMaximum(a, b);
+    case Kind::Min:
+    case Kind::Max: return emit_extreme(builder, target, node, a, b);
+    case Kind::Lookup: return builder.CreateIntrinsic(intrinsic::x86_avx512_permvar_sf_512, {}, args);
     case Kind::Neg: return builder.CreateFNeg(a);
     case Kind::Abs: return builder.CreateUnaryIntrinsic(intrinsic::fabs, a);
     case Kind::Sqrt: return builder.CreateUnaryIntrinsic(intrinsic::sqrt, a);
@@ -97,10 +129,10 @@ Value* emit_integer(IRBuilderBase& builder, Kind kind, Value* a, Value* b) {
     case Kind::Add: return builder.CreateAdd(a, b);
     case Kind::Sub: return builder.CreateSub(a, b);
     case Kind::Mul: return builder.CreateMul(a, b);
-    case Kind::Div: return builder.CreateSDiv(a, b);
-    case Kind::UDiv: return builder.CreateUDiv(a, b);
-    case Kind::Rem: return builder.CreateSRem(a, b);
-    case Kind::URem: return builder.CreateURem(a, b);
+    case Kind::Div: return builder.CreateSDiv(a, safe_divisor(builder, b, true));
+    case Kind::UDiv: return builder.CreateUDiv(a, safe_divisor(builder, b, false));
+    case Kind::Rem: return builder.CreateSRem(a, safe_divisor(builder, b, true));
+    case Kind::URem: return builder.CreateURem(a, safe_divisor(builder, b, false));
     case Kind::Min: return builder.CreateBinaryIntrinsic(intrinsic::smin, a, b);
     case Kind::Max: return builder.CreateBinaryIntrinsic(intrinsic::smax, a, b);
     case Kind::UMin: return builder.CreateBinaryIntrinsic(intrinsic::umin, a, b);
@@ -133,19 +165,20 @@ llvm::Type* llvm_type(IRBuilderBase& builder, Scalar type, int lanes) {
   return lanes == 1 ? element : llvm::FixedVectorType::get(element, lanes);
 }
 
-Value* emit_arithmetic(IRBuilderBase& builder, Expr node, const std::vector<Value*>& args) {
+Value* emit_arithmetic(IRBuilderBase& builder, const Target& target, Expr node, const std::vector<Value*>& args) {
   llvm::Type* type = llvm_type(builder, node->type, node->lanes);
   llvm::Type* halves = type->getWithNewType(builder.getHalfTy());
   switch (node->kind) {
     case Kind::Select: return builder.CreateSelect(args[0], args[1], args[2]);
     case Kind::Cast:
     case Kind::UCast: return emit_cast(builder, node, args[0]);
+    case Kind::MulPairs: return emit_pairs(builder, node, args[0], args[1]);
     case Kind::Bitcast: return builder.CreateBitCast(args[0], type);
     case Kind::HalfToFloat: return builder.CreateFPExt(builder.CreateBitCast(args[0], halves), type);
     case Kind::FloatToHalf: return builder.CreateBitCast(builder.CreateFPTrunc(args[0], halves), type);
     default: break;
   }
-  return is_real(node[0]->type) ? emit_real(builder, node, args)
+  return is_real(node[0]->type) ? emit_real(builder, target, node, args)
                                 : emit_integer(builder, node->kind, args[0], args.back());
 }
 
@@ -186,6 +219,10 @@ Expr expand_for(const Target& target, Expr node) {
     case Kind::Math: return kernel::expand_math(node, target.fused);
     case Kind::Scale:
       return target.avx512 && node->lanes == target.lanes(node->type) ? Expr() : kernel::expand_scale(node);
+    case Kind::MulPairs:
+      if (target.multiplies_pairs && node->lanes == target.lanes(node->type)) return {};
+      return signed_shift(node[0] << 16, 16) * signed_shift(node[1] << 16, 16) +
+             signed_shift(node[0], 16) * signed_shift(node[1], 16);
     case Kind::HalfToFloat: return target.halves ? Expr() : kernel::decode_bits(DType::F16, node[0]);
     case Kind::FloatToHalf: return target.halves ? Expr() : kernel::encode_bits(DType::F16, node[0]);
     default: return {};

@@ -38,10 +38,24 @@ auto triple_argument(const std::string& triple) {
 }
 
 void set_up_llvm() {
-  // The copy of LLVM in this library is private, so its options are ours to set.
-  constexpr std::array kOptions = {"canter", "-disable-lsr", "-disable-cgp", "-enable-misched=false",
-                                   "-enable-post-misched=false"};
-  llvm::cl::ParseCommandLineOptions(kOptions.size(), kOptions.data());
+  // The copy of LLVM in this library is private, so its options are ours to set. These passes find nothing to do in
+  // code that is already hoisted and vectorised.
+  constexpr std::array<std::pair<const char*, bool>, 12> kOptions = {{{"disable-lsr", true},
+                                                                      {"disable-cgp", true},
+                                                                      {"disable-machine-sink", true},
+                                                                      {"disable-constant-hoisting", true},
+                                                                      {"disable-tail-duplicate", true},
+                                                                      {"disable-early-taildup", true},
+                                                                      {"disable-x86-domain-reassignment", true},
+                                                                      {"enable-misched", false},
+                                                                      {"enable-post-misched", false},
+                                                                      {"enable-shrink-wrap", false},
+                                                                      {"x86-cmov-converter", false},
+                                                                      {"x86-machine-combiner", false}}};
+  for (const auto& [name, value] : kOptions) {
+    if (llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup(name))
+      option->addOccurrence(0, name, value ? "true" : "false");
+  }
   llvm::install_fatal_error_handler(
       [](void*, const char* reason, bool) { fail(ErrorKind::Internal, "LLVM: {}", reason); });
   llvm::install_bad_alloc_error_handler([](void*, const char*, bool) { throw std::bad_alloc(); });
@@ -169,6 +183,7 @@ Target find_target(const std::string& name) {
   target.vector_bytes = target.avx512 ? 64 : (cpu->checkFeatures("+avx") ? 32 : 16);
   target.registers = target.avx512 ? 32 : 16;
   target.fused = cpu->checkFeatures("+fma");
+  target.multiplies_pairs = target.vector_bytes == 16 || cpu->checkFeatures("+avx2");
   target.halves = cpu->checkFeatures("+f16c");
   return target;
 }

@@ -22,6 +22,8 @@ using llvm::Value;
 using Values = std::vector<Value*>;
 using Form = Statement::Form;
 
+constexpr int kSecondLevel = 2;  // The cache to prefetch into, as LLVM counts.
+
 class Emitter {
  public:
   Emitter(llvm::Module& module, const Procedure& procedure, const Target& target)
@@ -228,6 +230,7 @@ class Emitter {
     const llvm::Align align(1);
     const Expr index = node[0];
     const Expr inside = in_range(index, size);
+    if (node->args.size() > 1 && node[1]->lanes == 1) prefetch(address(buffer, node->type, node[1]));
     if (stride_of_lanes(index) != 1) {
       const Expr safe = kernel::clamp_index(index, 0, size - 1);
       if (safe->lanes > 1) return builder_.CreateMaskedGather(type, addresses(buffer, node->type, safe), align);
@@ -237,7 +240,6 @@ class Emitter {
 
     const Expr first = index - pool_.lane(node->lanes);
     Value* pointer = address(buffer, node->type, first);
-    if (node->ints.size() > 2) prefetch(builder_.CreateConstGEP1_64(type->getScalarType(), pointer, node->ints[2]));
     auto plain = [&] { return builder_.CreateAlignedLoad(type, pointer, align); };
     if (inside.is_constant(1)) return plain();
     auto masked = [&](Value* mask) {
@@ -248,9 +250,10 @@ class Emitter {
     return branch(value(in_range(first, size - node->lanes + 1)), plain, [&] { return masked(mask); });
   }
 
-  void prefetch(Value* pointer) {
-    builder_.CreateIntrinsic(llvm::Intrinsic::prefetch, {builder_.getPtrTy()},
-                             {pointer, builder_.getInt32(0), builder_.getInt32(3), builder_.getInt32(1)});
+  Value* prefetch(Value* pointer) {
+    return builder_.CreateIntrinsic(
+        llvm::Intrinsic::prefetch, {builder_.getPtrTy()},
+        {pointer, builder_.getInt32(0), builder_.getInt32(kSecondLevel), builder_.getInt32(1)});
   }
 
   Value* emit_library(Expr node) {
@@ -330,6 +333,8 @@ class Emitter {
     if (const Expr expanded = expand_for(target_, node)) return value(expanded, node->lanes);
     switch (node->kind) {
       case Kind::Load: return emit_load(node);
+      case Kind::Prefetch: return prefetch(address(static_cast<int>(node->imm), node->type, node[0]));
+      case Kind::After: return values(node->args, 1)[0];
       case Kind::Library: return emit_library(node);
       case Kind::Fold: return emit_fold(node);
       case Kind::Shuffle: return emit_shuffle(node);
@@ -341,7 +346,7 @@ class Emitter {
     if (node->type == Scalar::Index || node.is(Kind::InRange) || node.is(Kind::FromIndex)) {
       return emit_index(builder_, node, values(node->args, 1));
     }
-    return emit_arithmetic(builder_, node, values(node->args, node->lanes));
+    return emit_arithmetic(builder_, target_, node, values(node->args, node->lanes));
   }
 
   // The expression, spread over `lanes` if it is a scalar.
@@ -405,7 +410,7 @@ class Emitter {
     }
     Value* callee = argument(procedure_.argument_count + call.callee);
     Value* end = value(call.end);
-    builder_.CreateCall(kernel_type(), callee, {array, builder_.getInt64(0), end, function_->getArg(3)});
+    builder_.CreateCall(kernel_type(), callee, {array, value(call.value), end, function_->getArg(3)});
   }
 
   // Emits `body` in a frame of its own that starts here.

@@ -22,7 +22,8 @@ std::vector<std::string> emit_procedure(llvm::Module& module, const Procedure& p
 llvm::Type* llvm_type(llvm::IRBuilderBase& builder, Scalar type, int lanes);
 
 // An arithmetic node, from its arguments, which all have the node's lanes.
-llvm::Value* emit_arithmetic(llvm::IRBuilderBase& builder, Expr node, const std::vector<llvm::Value*>& args);
+llvm::Value* emit_arithmetic(llvm::IRBuilderBase& builder, const Target& target, Expr node,
+                             const std::vector<llvm::Value*>& args);
 
 // An index op, InRange or FromIndex, from its arguments as they are. A scalar index is 64 bits wide, and a vector
 // one 32 where its range allows.

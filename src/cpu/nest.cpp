@@ -18,6 +18,7 @@ using kernel::Substitution;
 struct Copy {
   std::vector<std::pair<Expr, Expr>> values;
   Expr fresh;
+  Expr inside = fresh;  // Which lanes exist at all.
 };
 using Copies = std::vector<Copy>;
 
@@ -30,6 +31,7 @@ Copies multiply(const Copies& copies, const Loop& loop, const Pieces& pieces) {
       Copy& copy = result.emplace_back(outer);
       copy.values.emplace_back(loop.var, pieces.start + offset);
       copy.fresh = copy.fresh & pieces.is_fresh(offset);
+      copy.inside = copy.inside & in_range(offset, pieces.size);
     }
   }
   return result;
@@ -174,7 +176,7 @@ class Expander {
     for (Expr var : reduction.vars) {
       Loop loop{var, var == own ? lanes : 1};
       if (var == reduction.vars.back())
-        loop.copies = accumulators_for(reduction, var.extent() / loop.lanes, copies.size());
+        loop.copies = accumulators_for(reduction, std::max<int64_t>(var.extent() / loop.lanes, 1), copies.size());
       const Pieces pieces(var, int64_t{loop.lanes} * loop.copies);
       counters.push_back(pieces.number);
       terms = multiply(terms, loop, pieces);
@@ -252,7 +254,7 @@ class Expander {
 Pieces::Pieces(Expr var, int64_t size) : Pieces(var, size, loop_var(var.pool(), ceil_div(var.extent(), size))) {}
 
 Pieces::Pieces(Expr var, int64_t piece_size, Expr piece_number)
-    : size(piece_size),
+    : size(std::min(piece_size, var.extent())),
       number(piece_number),
       start(kernel::min_index(number * size, var.extent() - size)),
       overlap(kernel::max_index(number * size - (var.extent() - size), var.like(0))) {}
@@ -278,11 +280,11 @@ Nest build_nest(const Target& target, const std::vector<Loop>& loops, const kern
   kernel::Stores expanded;
   for (size_t i = 0; i < copies.size(); ++i) {
     for (size_t j = 0; j < stores.size(); ++j) {
-      const Expr guard = options.once ? roots[i][3 * j + 2] & copies[i].fresh : roots[i][3 * j + 2];
+      const Expr guard = roots[i][3 * j + 2] & (options.once ? copies[i].fresh : copies[i].inside);
       expanded.push_back({stores[j].buffer, roots[i][3 * j], roots[i][3 * j + 1], guard});
     }
   }
-  nest.write = {{.stores = use_whole_vectors(expanded)}};
+  nest.write = {{.stores = use_whole_vectors(expanded, target)}};
   return nest;
 }
 

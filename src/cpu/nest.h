@@ -7,7 +7,7 @@
 namespace canter::cpu {
 
 // A variable cut into pieces of one size. If they do not fit exactly, the last moves back and overlaps the one
-// before, so that there is no second copy of the code for a remainder.
+// before, so that there is no second copy of the code for a remainder. A piece may be longer than the variable.
 struct Pieces {
   Pieces(Expr var, int64_t size);
   // The same, with the piece's number given.

@@ -29,7 +29,7 @@ struct Statement {
     For,    // Runs bodies[0] for `var` from `value` up to `end`.
     Let,    // Runs bodies[0] with `var` as `value`.
     Scope,  // Runs bodies[0]. Nothing that it computes moves out of it.
-    Call,   // Calls helper number `callee` on `pointers`, for its tasks up to `end`.
+    Call,   // Calls helper number `callee` on `pointers`, for its tasks from `value` up to `end`.
     Copy,   // Copies `end` bytes, a constant, from pointers[0] to pointers[1].
     While,  // Runs bodies[0]; then, if `value` holds, runs bodies[1] and starts again.
     Case,   // Runs bodies[value], or the last.
@@ -58,7 +58,7 @@ inline void append(Block& block, Block more) {
 
 // A procedure that many kernels share, so that it is compiled once. See contraction_helpers.h.
 struct Helper {
-  enum class Job : uint8_t { MultiplyTiles, Transpose };
+  enum class Job : uint8_t { MultiplyTiles, MultiplyPairs, Transpose };
 
   Job job;
   Scalar type;

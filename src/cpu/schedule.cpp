@@ -2,6 +2,7 @@
 #include "cpu/schedule.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 
@@ -19,7 +20,10 @@ using Order = Axis::Order;
 
 constexpr double kOperationsPerThread = 60000;  // Less than this is done sooner than it is handed over.
 constexpr int64_t kMostTasks = 256;
-constexpr size_t kMostUnrolledNodes = 2000;
+constexpr int kRepeatedCode = 128;  // Instructions in all the copies of a reduction that speed alone calls for.
+constexpr int kMostUnrolledCode = 1200;
+constexpr int64_t kLine = 16;              // About how many elements a cache line holds.
+constexpr int64_t kCachedBytes = 1 << 18;  // Smaller buffers need no prefetching.
 
 bool has_scan(const Kernel& kernel) {
   return std::ranges::any_of(kernel.stores, [](const kernel::Store& store) { return store.value.is(Kind::Scan); });
@@ -46,6 +50,7 @@ class LoopChooser {
         roots_(roots_of(kernel.stores)),
         nodes_(kernel::post_order(roots_)),
         reductions_(kernel::outermost_reductions(roots_)),
+        size_(code_size(roots_)),
         cost_(target) {
     for (const Axis& axis : kernel.axes) loops_.push_back({axis.var});
   }
@@ -56,7 +61,7 @@ class LoopChooser {
     for (size_t i : short_axes(kernel_)) {
       const int extent = static_cast<int>(loops_[i].var.extent());
       const bool helps = !reductions_.empty() || (vector < i && vector < loops_.size());
-      if (i == vector || !helps || nodes_.size() * copies * extent > kMostUnrolledNodes) continue;
+      if (i == vector || !helps || size_ * copies * extent > kMostUnrolledCode) continue;
       copies *= loops_[i].copies = extent;
     }
     if (vector == loops_.size()) return std::move(loops_);
@@ -70,7 +75,9 @@ class LoopChooser {
 
  private:
   double cost_with(Expr var, int lanes) {
-    double total = cost_.of(roots_, var, lanes);
+    Exprs order;
+    for (const Loop& loop : loops_) order.push_back(loop.var);
+    double total = cost_.of(roots_, order, var, lanes);
     const double steps = static_cast<double>(kernel_.points()) / (var ? static_cast<double>(var.extent()) : 1) *
                          (var ? static_cast<double>(ceil_div(var.extent(), lanes)) : 1);
     for (const kernel::Store& store : kernel_.stores)
@@ -97,7 +104,7 @@ class LoopChooser {
   // Where a load runs across the vector axis, square blocks are loaded along another axis and transposed.
   void block_transposes(Loop& vector) {
     constexpr int kSide = 8;
-    if (kernel_.points() < 4096 || nodes_.size() > 60 || vector.lanes < 4) return;
+    if (kernel_.points() < 4096 || size_ > 40 || vector.lanes < 4) return;
     for (Expr node : nodes_) {
       if (!node.is(Kind::Load) || std::abs(stride_of(node[0], vector.var).value_or(0)) <= 4) continue;
       for (size_t i = 0; i < loops_.size(); ++i) {
@@ -115,36 +122,51 @@ class LoopChooser {
   void fill_registers(Loop& vector, int copies) {
     const int room = std::max(target_.registers / 2 / copies, 1);
     bool across = false;
-    size_t body = 0;
+    int body = 0;
     for (Expr reduce : reductions_) {
       if (!reduce.uses(vector.var)) continue;
-      const size_t size = kernel::post_order({reduce}).size();
+      const int size = kernel::code_size({reduce});
       body += size;
       if (!cost_.own_var(reduce, vector.var, vector.lanes)) {
         across = true;
         continue;
       }
-      // Each lane is then a copy of the reduction.
-      const int most = size > 100 ? 2 : (size > 40 ? 4 : 8);
-      vector.lanes = std::min({vector.lanes, most, static_cast<int>(std::bit_floor(static_cast<unsigned>(room)))});
+      // Each lane is then a copy of the reduction, and if that is long, a stream for the prefetcher to follow.
+      const int streams = kernel::Reduction(reduce).points() > 64 ? 8 : 16;
+      const auto most = static_cast<unsigned>(std::clamp(kRepeatedCode / (size * copies), 1, std::min(streams, room)));
+      vector.lanes = std::min(vector.lanes, static_cast<int>(std::bit_floor(most)));
       return;
     }
-    if (!across || body * copies > 120 || nodes_.size() * copies > 200) return;
-    const int64_t vectors = vector.var.extent() / vector.lanes;
-    vector.copies = static_cast<int>(std::min<int64_t>({room, 4, vectors}));
+    if (!across) return;
+    const int64_t vectors = std::max<int64_t>(vector.var.extent() / vector.lanes, 1);
+    const int affordable = std::min(kRepeatedCode / body, 3 * kRepeatedCode / size_);
+    vector.copies = static_cast<int>(std::max<int64_t>(std::min<int64_t>({room, 4, vectors, affordable}), 1));
     while (vectors % vector.copies != 0 && vectors < int64_t{8} * vector.copies) --vector.copies;
   }
 
   const Kernel& kernel_;
   const Target& target_;
   Exprs roots_, nodes_, reductions_;
+  int size_;
   VectorCost cost_;
   std::vector<Loop> loops_;
 };
 
+// Rows that are chosen by indices in memory are fetched a few steps of the loop around them ahead.
+kernel::Stores with_rows_prefetched(const Kernel& kernel, const std::vector<Loop>& loops) {
+  kernel::Stores stores = kernel.stores;
+  if (loops.size() < 2 || loops.back().lanes == 1 || loops.back().var.extent() > 16 * kLine) return stores;
+  const Expr row = loops[loops.size() - 2].var;
+  const Exprs nodes = kernel::post_order(roots_of(stores));
+  const bool indirect = std::ranges::any_of(nodes, [&](Expr node) { return node.is(Kind::ToIndex) && node.uses(row); });
+  for (kernel::Store& store : stores)
+    store.value = indirect && row.extent() > 1024 ? with_prefetch(store.value, row, 12) : store.value;
+  return stores;
+}
+
 Nest nest_for(const Kernel& kernel, const std::vector<Loop>& loops, const Target& target) {
   const bool scans = !loops.empty() && loops.back().lanes > 1 && kernel.axes.back().order == Order::Serial;
-  return build_nest(target, loops, kernel.stores, {.once = kernel.in_place, .scans = scans});
+  return build_nest(target, loops, with_rows_prefetched(kernel, loops), {.once = kernel.in_place, .scans = scans});
 }
 
 // How many of the outer loops threads can share out without repeating a reduction.
@@ -165,7 +187,6 @@ Kernel with_parallel_parts(Kernel kernel, const Target& target) {
   if (kernel.axes.empty() || kernel.axes[0].order == Order::Parallel) return kernel;
   const auto axis = std::ranges::find(kernel.axes, Order::Parallel, &Axis::order);
   if (axis == kernel.axes.end()) return kernel;
-  constexpr int64_t kLine = 16;  // Elements that two threads should not share.
   const int64_t extent = axis->var.extent();
   const int64_t size = kernel::round_up(ceil_div(extent, target.threads), kLine);
   if (size >= extent) return kernel;
@@ -224,11 +245,12 @@ int64_t grain_for(int64_t tasks, double operations) {
 }
 
 Expr with_prefetch(Expr root, Expr var, int64_t steps) {
+  kernel::Substitution later(var, var + steps);
   return kernel::Substitution([&](Expr node, std::span<const Expr> args) -> Expr {
     if (!node.is(Kind::Load) && !node.is(Kind::LoadNibble)) return {};
-    const int64_t stride = stride_of(node[0], var).value_or(0);
-    if (stride == 0 || node->ints[0] * bytes_of(node->type) < (1 << 18)) return {};
-    return make(node->kind, node->type, args, node->imm, std::array{node->ints[0], node->ints[1], stride * steps});
+    const bool far = node[0].uses(var) && std::abs(stride_of(node[0], var).value_or(kLine)) >= kLine;
+    if (!far || node->ints[0] * bytes_of(node->type) < kCachedBytes) return {};
+    return make(node->kind, node->type, std::array{args[0], later(node[0])}, node->imm, node->ints);
   })(root);
 }
 

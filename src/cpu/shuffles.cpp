@@ -14,6 +14,8 @@ using kernel::Store;
 using kernel::Stores;
 using Lanes = std::vector<int64_t>;
 
+constexpr int kTableSize = 16;
+
 template <typename Function>
 Lanes lanes_by(int count, Function function) {
   Lanes lanes(count);
@@ -83,7 +85,11 @@ struct Pattern {
 
 bool is_contiguous(Expr index) { return stride_of_lanes(index) == 1; }
 
-Expr load_like(Expr load, Expr index) { return with_arguments(load, std::array{index}); }
+Expr load_like(Expr load, Expr index) {
+  Exprs args(load->args.begin(), load->args.end());
+  args[0] = index;
+  return with_arguments(load, args);
+}
 
 Expr load_near(Expr load) {
   const Pattern pattern(load[0]);
@@ -103,19 +109,38 @@ Expr load_near(Expr load) {
   return pick(vectors, width, lanes_by(load->lanes, [&, from = lowest](int i) { return pattern.offsets[i] - from; }));
 }
 
-Expr load_nibbles(Expr node) {
+// Each nibble in the low bits of its lane, under whatever came with it.
+Expr unmasked_nibbles(Expr node) {
   const Expr index = node[0];
   const int64_t size = node->ints[0];
   // Whole words need no widening, but only the buffer's own may be read.
   const bool by_words = index->lanes >= 8 && is_contiguous(index) && floor_mod(index, 8)->vars.none() && size % 8 == 0;
   const int64_t per_unit = by_words ? 8 : 2;
-  std::vector<int64_t> ints = {size / per_unit, 0};
-  if (node->ints.size() > 2) ints.push_back(node->ints[2] / per_unit);
-  Expr unit =
-      make(Kind::Load, by_words ? Scalar::I32 : Scalar::I8, std::array{floor_div(index, per_unit)}, node->imm, ints);
+  Exprs places;
+  for (Expr place : node->args) places.push_back(floor_div(place, per_unit));
+  Expr unit = make(Kind::Load, by_words ? Scalar::I32 : Scalar::I8, places, node->imm,
+                   std::array<int64_t, 2>{size / per_unit, 0});
   if (unit.is(Kind::Load) && unit->lanes > 1) unit = load_near(unit);
-  return binary(Kind::Shr, unsigned_cast(unit, Scalar::I32), from_index(floor_mod(index, per_unit) * 4, Scalar::I32)) &
-         15;
+  return binary(Kind::Shr, unsigned_cast(unit, Scalar::I32), from_index(floor_mod(index, per_unit) * 4, Scalar::I32));
+}
+
+// For each vector that varies from lane to lane only through one nibble, the load of that nibble. What else it
+// depends on must change less often than the nibble, or a table of it would not be used twice.
+kernel::ExprMap<Expr> nibble_sources(const Exprs& nodes) {
+  kernel::ExprMap<Expr> sources;
+  for (Expr node : nodes) {
+    if (node->lanes != kTableSize) continue;
+    if (node.is(Kind::LoadNibble)) sources[node] = node;
+    const auto first = std::ranges::find_if(node->args, [&](Expr arg) { return sources.contains(arg); });
+    if (first == node->args.end() || node->kind < Kind::Add || node->kind > Kind::Math) continue;
+    const Expr source = sources[*first];
+    const bool alone = std::ranges::all_of(node->args, [&](Expr arg) {
+      if (arg->lanes > 1) return sources.contains(arg) && sources[arg] == source;
+      return (arg->vars & ~source->vars).none() && arg->vars != source->vars;
+    });
+    if (alone) sources[node] = source;
+  }
+  return sources;
 }
 
 // Accesses that differ only in a constant, by that constant.
@@ -139,7 +164,9 @@ std::vector<Access> run_of(const std::map<int64_t, Access>& family, int64_t firs
 kernel::ExprMap<Expr> transposed_loads(const Exprs& nodes) {
   Families<Expr> families;
   for (Expr node : nodes) {
-    if (!node.is(Kind::Load) || node->lanes < 4 || std::abs(stride_of_lanes(node[0]).value_or(0)) <= 4) continue;
+    if (!node.is(Kind::Load) || node->args.size() > 1 || node->lanes < 4 ||
+        std::abs(stride_of_lanes(node[0]).value_or(0)) <= 4)
+      continue;
     enrol(families, node->imm, node[0], node);
   }
   kernel::ExprMap<Expr> replacements;
@@ -229,17 +256,28 @@ Expr running_totals(Kind op, Expr x, int lanes) {
   return x;
 }
 
-Stores use_whole_vectors(const Stores& stores) {
+Stores use_whole_vectors(const Stores& stores, const Target& target) {
   const Exprs nodes = kernel::post_order(roots_of(stores));
   const bool any = std::ranges::any_of(nodes, [](Expr node) {
-    return node.is(Kind::LoadNibble) || (node.is(Kind::Load) && node->lanes > 1 && !is_contiguous(node[0]));
+    return node.is(Kind::LoadNibble) ||
+           (node.is(Kind::Load) && node->lanes > 1 && (node->args.size() > 1 || !is_contiguous(node[0])));
   });
   if (!any) return join_stores(stores);
 
-  kernel::Substitution rewrite([](Expr node, std::span<const Expr> args) -> Expr {
+  const kernel::ExprMap<Expr> sources = target.avx512 ? nibble_sources(nodes) : kernel::ExprMap<Expr>();
+  kernel::Substitution rewrite([&](Expr node, std::span<const Expr> args) -> Expr {
+    if (const auto source = sources.find(node); source != sources.end() && node->type == Scalar::F32) {
+      const Expr nibbles = rewrite(source->second);
+      const Expr table =
+          kernel::Substitution(source->second, from_index(node.pool().lane(kTableSize), Scalar::I32))(node);
+      return make(Kind::Lookup, Scalar::F32, {rewrite(table), nibbles.is(Kind::And) ? nibbles[0] : nibbles});
+    }
     if (!node.is(Kind::Load) && !node.is(Kind::LoadNibble)) return {};
-    const Expr load = with_arguments(node, args);
-    if (load.is(Kind::LoadNibble)) return load_nibbles(load);
+    // A prefetch is of one place, and pays only for lanes that lie together.
+    Exprs places = {args[0]};
+    if (args.size() > 1 && is_contiguous(args[1])) places.push_back(args[1] - node.pool().lane(args[1]->lanes));
+    const Expr load = with_arguments(node, places);
+    if (load.is(Kind::LoadNibble)) return unmasked_nibbles(load) & 15;
     return load.is(Kind::Load) && load->lanes > 1 && !is_contiguous(load[0]) ? load_near(load) : load;
   });
   for (const auto& [load, column] : transposed_loads(nodes)) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/procedure.h"
+#include "cpu/target.h"
 
 namespace canter::cpu {
 
@@ -15,7 +16,8 @@ Expr total_of_each(Kind op, Exprs vectors, int lanes);
 Expr running_totals(Kind op, Expr x, int lanes);
 
 // Replaces gathers and scatters by contiguous accesses and shuffles, where their pattern allows: short strides,
-// reversals, nibbles, interleaved copies, and square blocks of copies that transpose.
-kernel::Stores use_whole_vectors(const kernel::Stores& stores);
+// reversals, nibbles, interleaved copies, and square blocks of copies that transpose. A float that is computed
+// from a nibble alone is looked up in a table, if the target has them.
+kernel::Stores use_whole_vectors(const kernel::Stores& stores, const Target& target);
 
 }  // namespace canter::cpu

@@ -1,4 +1,4 @@
-// schedule_streaming(): a few rows at a time are added to a strip of totals that stays in the first-level cache.
+// schedule_streaming(): a few rows at a time are added to a strip of totals that stays in cache.
 #include <algorithm>
 
 #include "cpu/schedule.h"
@@ -12,8 +12,9 @@ namespace {
 using kernel::ceil_div;
 using kernel::Kernel;
 
-constexpr int64_t kStripBytes = int64_t{16} * 1024;
-constexpr double kStreamedBytes = 256 * 1024;  // Less than this stays in cache however it is read.
+constexpr int64_t kStripBytes = int64_t{16} * 1024;  // For each unrolled copy.
+constexpr int64_t kSkew = 16;                        // Keeps the copies' strips out of one another's cache sets.
+constexpr double kStreamedBytes = 256 * 1024;        // Less than this stays in cache however it is read.
 
 // Enough rows to pay for loading and storing the totals, and few enough for the prefetchers to follow.
 int64_t rows_at_once(int64_t rows, int64_t copies) {
@@ -60,7 +61,7 @@ std::optional<Procedure> schedule_streaming(const Kernel& kernel, const std::vec
   }
   const int64_t copies = product(strip_shape);
   const int64_t extent = vector->var.extent();
-  const int64_t widest = std::max(kStripBytes / bytes_of(reduce->type) / copies, step);
+  const int64_t widest = std::max(kStripBytes / bytes_of(reduce->type), step);
   int64_t strips = ceil_div(extent, widest);
   if (product(counts) < target.threads * int64_t{4}) strips = kernel::round_up(strips, target.threads);
   const int64_t width = std::min(kernel::round_up(ceil_div(extent, strips), step), extent / step * step);
@@ -71,7 +72,7 @@ std::optional<Procedure> schedule_streaming(const Kernel& kernel, const std::vec
   const Pieces strip(vector->var, width, digits.back());
   const Expr column = pool.fresh_var(width);
   place.push_back(column);
-  strip_shape.push_back(width);
+  strip_shape.push_back(width + kSkew);
   Procedure procedure(kernel.pool, kernel.buffer_count);
   const int totals = procedure.add_scratch(product(strip_shape) * bytes_of(reduce->type));
   const Expr position = kernel::flatten(pool, place, strip_shape);

@@ -14,13 +14,15 @@ struct Target {
   std::string features;  // LLVM's list, such as "+avx2,-avx512f".
 
   int vector_bytes = 16;
-  int registers = 16;                         // Vector registers.
-  bool fused = false;                         // Multiply and add with one rounding.
-  bool halves = false;                        // Conversions between f16 and f32.
-  bool avx512 = false;                        // Masks on any access, and scaling by a power of two.
+  int registers = 16;             // Vector registers.
+  bool fused = false;             // Multiply and add with one rounding.
+  bool halves = false;            // Conversions between f16 and f32.
+  bool avx512 = false;            // Masks on any access, scaling by a power of two, and tables of 16 floats.
+  bool multiplies_pairs = false;  // MulPairs on a whole vector is one instruction.
   int64_t cache_bytes = int64_t{512} * 1024;  // One core's second level.
   int threads = 1;                            // How many tasks to aim for. It never changes a result.
 
+  bool is_x86() const { return triple.starts_with("x86"); }
   int lanes(kernel::Scalar type) const { return vector_bytes / kernel::bytes_of(type); }
   // Everything above, as text.
   std::string description() const;

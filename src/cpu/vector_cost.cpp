@@ -8,9 +8,26 @@
 namespace canter::cpu {
 namespace {
 
-constexpr size_t kMostRepeatedNodes = 500;  // In all the copies of a reduction that one vector gathers up.
+constexpr int kLargestRepeatedReduction = 400;  // Instructions, if each lane is to have a copy.
+constexpr double kCombining = 2;                // Each step of a reduction waits for the one before.
+
+// How often something with `vars` runs: once for each step of the innermost of `loops` that it depends on.
+double runs(const kernel::VarSet& vars, const Exprs& loops, Expr var, int lanes) {
+  double steps = 1;
+  double count = 1;
+  for (Expr loop : loops) {
+    steps *= static_cast<double>(loop == var ? kernel::ceil_div(loop.extent(), lanes) : loop.extent());
+    if (vars[loop->imm]) count = steps;
+  }
+  return count;
+}
 
 }  // namespace
+
+int lanes_within(const Target& target, int most, int64_t extent) {
+  const auto used = static_cast<unsigned>(std::min<int64_t>(most, extent));
+  return static_cast<int>(target.avx512 ? std::bit_ceil(used) : std::bit_floor(used));
+}
 
 int lanes_for(const Target& target, const Exprs& roots, Expr var) {
   int widest = 1;
@@ -26,7 +43,7 @@ int lanes_for(const Target& target, const Exprs& roots, Expr var) {
     widest = std::max(widest, scatters ? 4 : (root->type == Scalar::Index ? 1 : bytes_of(root->type)));
   }
   const int most = target.vector_bytes / (singles ? 4 : widest);
-  return static_cast<int>(std::bit_floor(static_cast<uint64_t>(std::min<int64_t>(most, var.extent()))));
+  return lanes_within(target, most, var.extent());
 }
 
 double access_cost(Expr index, Expr var, int lanes) {
@@ -37,29 +54,14 @@ double access_cost(Expr index, Expr var, int lanes) {
   return 2.0 * lanes;
 }
 
-double VectorCost::runs(const kernel::VarSet& vars, Expr var, int lanes) const {
-  double count = 1;
-  for (const auto& [number, extent] : extents_) {
-    if (vars[number])
-      count *= static_cast<double>(var && number == var->imm ? kernel::ceil_div(extent, lanes) : extent);
-  }
-  return count;
-}
-
-double VectorCost::of(const Exprs& roots, Expr var, int lanes) {
-  for (Expr node : kernel::post_order(roots)) {
-    if (node.is(Kind::Var)) extents_[node->imm] = node.extent();
-  }
+double VectorCost::of(const Exprs& roots, const Exprs& loops, Expr var, int lanes) {
   double total = 0;
   for (Expr node : kernel::post_order(roots, [](Expr other) { return !other.is(Kind::Reduce); })) {
     const bool vector = var && node.uses(var);
-    if (node.is(Kind::Reduce)) {
-      total += choose(node, vector ? var : Expr(), vector ? lanes : 1).cost;
-      continue;
-    }
-    const bool loads = node.is(Kind::Load) || node.is(Kind::LoadNibble);
-    const double each = loads && vector ? access_cost(node[0], var, lanes) : cost_of(node);
-    total += each * runs(node->vars, var, lanes);
+    double each = cost_of(node);
+    if (node.is(Kind::Reduce)) each = choose(node, vector ? var : Expr(), vector ? lanes : 1).cost;
+    if (vector && (node.is(Kind::Load) || node.is(Kind::LoadNibble))) each = access_cost(node[0], var, lanes);
+    total += each * runs(node->vars, loops, var, lanes);
   }
   return total;
 }
@@ -70,19 +72,17 @@ VectorCost::Choice VectorCost::choose(Expr reduce, Expr var, int lanes) {
 
   const kernel::Reduction reduction(reduce);
   const Exprs inside(reduce->args.begin(), reduce->args.end());
-  kernel::VarSet all = reduce->vars;
-  for (Expr own : reduction.vars) all |= own->vars;
-  constexpr double kCombining = 2;  // Each step waits for the one before.
-  Choice best{Expr(), of(inside, var, lanes)};
-  best.cost += kCombining * runs(all, var, lanes);
-  if (reduction.is_simple() &&
-      (lanes == 1 || kernel::post_order(inside).size() * std::min(lanes, 4) < kMostRepeatedNodes)) {
-    for (Expr own : reduction.vars) {
+  const Exprs loops(reduction.vars.begin(), reduction.vars.end());
+  auto cost = [&](Expr along, int width) {
+    return of(inside, loops, along, width) + kCombining * runs(loops.back()->vars, loops, along, width);
+  };
+  Choice best{Expr(), cost(var, lanes)};
+  if (reduction.is_simple() && (lanes == 1 || code_size(inside) < kLargestRepeatedReduction)) {
+    for (Expr own : loops) {
       const int own_lanes = lanes_for(target_, {reduction.values[0]}, own);
-      const double gathering =
-          (var ? 3 : 2 * std::bit_width(static_cast<unsigned>(own_lanes))) * runs(reduce->vars, {}, 1);
-      const double cost = of(inside, own, own_lanes) + kCombining * runs(all, own, own_lanes) + gathering;
-      if (cost < best.cost || (best.var && cost == best.cost)) best = {own, cost};
+      const int gathering = var ? 3 : 2 * static_cast<int>(std::bit_width(static_cast<unsigned>(own_lanes)));
+      const double total = lanes * (cost(own, own_lanes) + gathering);
+      if (total < best.cost || (best.var && total == best.cost)) best = {own, total};
     }
   }
   return choices_[key] = best;

@@ -8,6 +8,9 @@
 
 namespace canter::cpu {
 
+// The lanes, a power of two up to `most`, for a loop of `extent`. Where masks are free, the last few may be idle.
+int lanes_within(const Target& target, int most, int64_t extent);
+
 // The most lanes, a power of two, that `var` can fill when `roots` are computed in the target's registers.
 int lanes_for(const Target& target, const Exprs& roots, Expr var);
 
@@ -18,8 +21,8 @@ class VectorCost {
  public:
   explicit VectorCost(const Target& target) : target_(target) {}
 
-  // For all points of all variables that `roots` use, with `var` (which may be null) in `lanes` lanes.
-  double of(const Exprs& roots, Expr var, int lanes);
+  // For all steps of the nested `loops`, with `var` (which may be null) in `lanes` lanes.
+  double of(const Exprs& roots, const Exprs& loops, Expr var, int lanes);
 
   // The variable of its own that a Reduce is best vectorised along, or null to keep the lanes of `var`, which is
   // the vectorised variable that it depends on, if any.
@@ -32,10 +35,8 @@ class VectorCost {
   };
 
   Choice choose(Expr reduce, Expr var, int lanes);
-  double runs(const kernel::VarSet& vars, Expr var, int lanes) const;
 
   const Target& target_;
-  std::map<int64_t, int64_t> extents_;
   std::map<std::tuple<uint32_t, int64_t, int>, Choice> choices_;
 };
 

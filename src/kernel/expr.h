@@ -32,8 +32,10 @@ enum class Kind : uint8_t {
   ToIndex,      // A signed integer that is known to lie in [ints[0], ints[1]].
   FromIndex,
 
-  // Integer Div, Rem and shifts need a right operand for which C++ defines them. Float Min and Max keep NaN.
+  // Integer division by 0, or by -1 if signed, gives some value. Shifts are by less than the width. Float Min and
+  // Max keep NaN.
   Add, Sub, Mul, Div, UDiv, Rem, URem, Min, Max, UMin, UMax, And, Or, Xor, Shl, Shr, Sar,
+  MulPairs,     // Of two I32s that each hold two I16s: the product of the low ones plus that of the high ones.
   Neg, Abs, Sqrt, Floor, Ceil, Trunc, RoundEven, Popcnt, Clz,
   MulAdd,       // args[0] * args[1] + args[2], rounded once where the target can.
   Scale,        // args[0] * 2^args[1].
@@ -44,15 +46,19 @@ enum class Kind : uint8_t {
   Library,      // The same from the C library, of args[2...], where args[0] holds; elsewhere args[1].
 
   // Element args[0] of buffer imm, which has ints[0] elements. Outside of them the result is some value, and no
-  // memory is touched. ints[1] is set if the kernel also writes the buffer. ints[2], if there, is how many
-  // elements ahead to prefetch.
+  // memory is touched. ints[1] is set if the kernel also writes the buffer. args[1], if there, is an
+  // element to prefetch.
   Load,
   LoadNibble,   // The same for 4-bit elements, zero-extended to I32.
+
+  Prefetch,     // Of element args[0] of buffer imm, wherever that is. It has no value.
+  After,        // args[0], once the Prefetch nodes args[1...] have run.
 
   Reduce,       // See Reduction.
   Scan,         // args[0] combined with args[1] by the Kind imm, where args[0] is the previous iteration's result.
   Fold,         // A loop: its variable, its count, n first values, n next ones from placeholders of imm lanes.
   Result,       // Result imm of a Reduce or Fold.
+  Lookup,       // The lanes of the vector args[0] that the low bits of args[1] name.
   Shuffle,      // Lanes `ints` of args[0] followed by args[1]. One lane makes a scalar.
 };
 // clang-format on

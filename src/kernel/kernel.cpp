@@ -79,6 +79,12 @@ int cost_of(Expr node) {
   }
 }
 
+int code_size(const Exprs& roots) {
+  int size = 0;
+  for (Expr node : post_order(roots)) size += node.is(Kind::Math) ? 30 : std::min(cost_of(node), 3);
+  return size;
+}
+
 Work work_of(const Kernel& kernel) {
   Exprs roots = roots_of(kernel.stores);
   for (const Axis& axis : kernel.axes) roots.push_back(axis.var);

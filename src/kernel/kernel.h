@@ -53,6 +53,9 @@ bool reads_only_what_it_writes(const Kernel& kernel, int read, int written);
 // Roughly how many operations a node costs for each element.
 int cost_of(Expr node);
 
+// About how many instructions `roots` come to.
+int code_size(const Exprs& roots);
+
 struct Work {
   double operations = 0;  // By cost_of().
   double flops = 0;

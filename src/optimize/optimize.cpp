@@ -31,9 +31,11 @@ void optimize(Module& module, Dump& dump) {
       {"find-scans", find_scans, {ReduceWindow}},
       {"find-arg-extremes", find_arg_extremes, {Reduce}},
       {"lower-select-and-scatter", lower_select_and_scatter, {SelectAndScatter}},
+      {"pair-integers", pair_integers, {DotGeneral}},
       {"widen-accumulation", widen_accumulation, {DotGeneral, Convolution, Reduce, ReduceWindow, Scan}},
       {"lower-convolutions", lower_convolutions, {Convolution}},
       {"split-reductions", split_reductions, {Reduce, DotGeneral}},
+      {"rewrite-updates", rewrite_updates, {Scatter, DynamicUpdateSlice}},
       {"hoist-invariants", hoist_invariants, {While}},
   };
   const auto print = [&] { return to_string(module); };

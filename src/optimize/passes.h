@@ -17,6 +17,9 @@ void find_arg_extremes(Module& module);
 // Becomes a ReduceWindow that finds each window's choice, and a sum over the windows that cover each element.
 void lower_select_and_scatter(Module& module);
 
+// A wide product of narrow integers takes them two to a word, and gets the flag "pairs".
+void pair_integers(Module& module);
+
 // Sums of narrow floats run in f32, and contractions in their result's type or a wider one.
 void widen_accumulation(Module& module);
 
@@ -25,6 +28,10 @@ void lower_convolutions(Module& module);
 
 // A long reduction is done in parts, which threads can share and which round less.
 void split_reductions(Module& module);
+
+// A choice between an array and an update of it becomes a choice of update. An update of most of an array, from
+// that array's own elements, becomes a new array. Very many updates of a small array are summed in parts.
+void rewrite_updates(Module& module);
 
 // Moves out of loops what does not change in them, unless it would take much more memory than what it is made from.
 void hoist_invariants(Module& module);

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "optimize/building.h"
 #include "optimize/passes.h"
 
 namespace canter {
@@ -75,19 +76,6 @@ Value spread(Builder& builder, Value per_window, Value outside, const Ints& shap
   }
   const Value repeated = builder.broadcast(builder.pad(per_window, outside, back, high), split, dimensions);
   return builder.pad(builder.reshape(repeated, joined), outside, start, limit);
-}
-
-// The scalar region on whole tensors, if it is one elementwise op on its parameters or returns one of them.
-Value apply_to_tensors(Builder& builder, const Region& region, Value a, Value b) {
-  auto argument = [&](Value value) {
-    return value == region.parameters[0] ? a : (value == region.parameters[1] ? b : Value());
-  };
-  if (region.nodes.empty()) return argument(region.results[0]);
-  const Node& node = *region.results[0].node;
-  if (info(node.op).kind != OpKind::Elementwise || node.operands.size() != 2 || node.op == Op::Compare) return {};
-  const Value first = argument(node.operands[0]);
-  const Value second = argument(node.operands[1]);
-  return first && second ? builder.binary(node.op, first, second) : Value();
 }
 
 Value gather_windows(Builder& builder, const Node& node, const Windows& windows, Value start, const Type& place_type) {

@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "ir/dimensions.h"
+#include "optimize/building.h"
 #include "optimize/passes.h"
 
 namespace canter {
@@ -17,16 +18,6 @@ int64_t part_length(int64_t extent, int64_t points) {
     if (extent % length == 0) return length;
   }
   return ideal;
-}
-
-// Cuts `dimension` in two, after filling it up with `filler`.
-Value cut(Builder& builder, Value x, int64_t dimension, int64_t length, Value filler) {
-  Ints shape = x.shape();
-  Ints high(shape.size(), 0);
-  high[dimension] = (length - shape[dimension] % length) % length;
-  shape[dimension] = (shape[dimension] + high[dimension]) / length;
-  shape.insert(shape.begin() + dimension + 1, length);
-  return builder.reshape(builder.pad(x, filler, Ints(high.size(), 0), high), shape);
 }
 
 // The same dimensions after `dimension` was cut; it becomes its inner half.
@@ -78,7 +69,7 @@ std::optional<Values> split_dot(Builder& builder, const Node& node) {
 
   const Value zero = builder.splat({node.type().dtype, {}}, 0);
   Values operands;
-  Attributes attributes;
+  Attributes attributes = node.attributes;
   for (const std::string side : {"lhs", "rhs"}) {
     const Ints& summed = node.attributes.ints(side + "_contracting_dimensions");
     operands.push_back(cut(builder, node.operands[operands.size()], summed[0], length, zero));

@@ -80,7 +80,7 @@ double own_cost(const Node& node) {
   if (node.op == Op::Concatenate) return 2 * static_cast<double>(node.operands.size());
   if (node.op == Op::Iota) return 1;
   const int64_t points = reduced_points(node);
-  return points > kUnrolledReduction ? 100 : 2 + static_cast<double>(points);
+  return points > kUnrolledReduction ? kReductionCost : 2 + static_cast<double>(points);
 }
 
 GraphFacts gather_facts(const Module& module, const Region& body) {

@@ -28,6 +28,8 @@ GraphFacts gather_facts(const Module& module, const Region& body);
 // Whether a node costs nothing to compute again: it only changes an index, or is one constant.
 bool is_free(const Node& node);
 
+constexpr double kReductionCost = 100;  // So high that no reduction is done twice.
+
 // Operations for each element of the node itself.
 double own_cost(const Node& node);
 

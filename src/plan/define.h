@@ -45,6 +45,9 @@ inline size_t updated_operands(const Node& node) {
   return node.op == Op::DynamicUpdateSlice || node.op == Op::Scatter ? node.types.size() : 0;
 }
 
+// Whether each element of both of a contraction's operands is used more often than unrolling can cover.
+bool is_wide_contraction(const Node& node);
+
 // How many elements each result element combines; 1 for nodes that do not reduce.
 int64_t reduced_points(const Node& node);
 // Reductions this short are written out term by term.

@@ -186,13 +186,25 @@ Exprs define_contraction(Context& context, const Node& node, const Exprs& indice
     const auto [lhs, rhs] =
         node.op == Op::DotGeneral ? dot_places(node, indices, point) : convolution_places(node, indices, point);
     const Expr a = context.element(node.operands[0], lhs);
-    return {binary(combiner_kind(Op::Multiply, dtype), a, context.element(node.operands[1], rhs))};
+    const Kind times = node.attributes.flag("pairs") ? Kind::MulPairs : combiner_kind(Op::Multiply, dtype);
+    return {binary(times, a, context.element(node.operands[1], rhs))};
   });
 }
 
 }  // namespace
 
 int64_t reduced_points(const Node& node) { return product(reduced_shape(node)); }
+
+bool is_wide_contraction(const Node& node) {
+  const double products = static_cast<double>(node.type().size()) * static_cast<double>(reduced_points(node));
+  if (node.op == Op::DotGeneral) {
+    const int64_t larger = std::max(node.operands[0].type().size(), node.operands[1].type().size());
+    return products > static_cast<double>(kernel::kUnrolledPoints * larger);
+  }
+  const int64_t features = node.type().shape[node.attributes.integer("output_feature_dimension")];
+  const int64_t groups = node.attributes.integer("feature_group_count") * node.attributes.integer("batch_group_count");
+  return std::min(features / groups, node.type().size() / features) > kernel::kUnrolledPoints;
+}
 
 Exprs define_reduction(Context& context, const Node& node, const Exprs& indices) {
   return is_contraction(node.op) ? define_contraction(context, node, indices) : define_reduce(context, node, indices);

@@ -53,8 +53,9 @@ Expr integer_division(Op op, DType dtype, Expr a, Expr b) {
   const Expr by_zero = equal(b, b.like(0));
   const Expr by_minus_one = is_signed(dtype) ? equal(b, b.like(-1)) : b.pool().boolean(false);
   const Kind kind = is_signed(dtype) ? (divides ? Kind::Div : Kind::Rem) : (divides ? Kind::UDiv : Kind::URem);
-  const Expr plain = binary(kind, a, select(by_zero | by_minus_one, b.like(1), b));
-  return divides ? select(by_zero, a.like(-1), select(by_minus_one, -a, plain)) : select(by_zero, a, plain);
+  const Expr plain = binary(kind, a, b);
+  return divides ? select(by_zero, a.like(-1), select(by_minus_one, -a, plain))
+                 : select(by_zero, a, select(by_minus_one, a.like(0), plain));
 }
 
 Expr integer_power(DType dtype, Expr base, Expr exponent) {
@@ -254,6 +255,7 @@ int elementwise_cost(const Node& node) {
   switch (node.op) {
     case Op::BitcastConvert: return 0;
     case Op::Select: return 1;
+    case Op::Convert: return 2 + rounding;
     case Op::Divide:
     case Op::Sqrt: return 4 + rounding;
     case Op::Rsqrt: return 8 + rounding;

@@ -47,6 +47,7 @@ struct Use {
   double evaluations;   // How many elements that comes to in all.
   double repeated = 0;  // Operations on the way here that are already done more than once.
   bool whole = false;   // Each point of the kernel wants a different element, and each element is wanted.
+  bool direct = false;  // It is an operand that a contraction's tiles read straight from memory.
   bool packed = false;  // It feeds the operand that a contraction packs.
 };
 
@@ -83,6 +84,8 @@ class Fuser final : public Context {
     use.indices = &indices_.emplace_back(indices);
     use.evaluations = std::min(current_.evaluations, evaluations(*use.group, indices));
     use.whole = current_.whole && value == whole_operand_;
+    use.direct &= !indices.empty();
+    if (tiles_ && value != packed_operand_) use.direct = true;
     if (value == packed_operand_) {
       use.evaluations = std::min(use.evaluations, packed_evaluations_);
       use.packed = true;
@@ -142,7 +145,6 @@ class Fuser final : public Context {
   }
 
   void add_use(const Node& node, const Use& use) {
-    if (is_given(node)) return;
     std::vector<Use>& uses = uses_[node.id];
     // Equal uses come close together, so a long list is searched only at its end.
     for (auto old = uses.rbegin(); old != uses.rend() && old - uses.rbegin() < 32; ++old) {
@@ -151,6 +153,7 @@ class Fuser final : public Context {
       old->repeated = std::max(old->repeated, use.repeated);
       old->whole |= use.whole;
       old->packed |= use.packed;
+      old->direct |= use.direct;
       return;
     }
     uses.push_back(use);
@@ -171,10 +174,10 @@ class Fuser final : public Context {
         use.repeated += uses.size() > 1 ? own_cost(node) : 0;
         visit(node, use);
       }
-    } else if (const Use* host = find_host(node, uses)) {
+    } else if (const std::optional<Use> host = find_host(node, uses)) {
       fusion_.placements[node.id] = Placement::Side;
       fusion_.side_outputs[host->group->root].push_back({&node, *host->indices});
-      visit(node, {host->group, host->indices, host->evaluations, 0, true});
+      visit(node, {host->group, host->indices, host->group->points, 0, true});
     } else {
       start_group(node);
     }
@@ -222,6 +225,7 @@ class Fuser final : public Context {
     if (is_free(node)) {
       return std::ranges::all_of(uses, [](const Use& use) { return use.group->size < 2 * kKernelSizeLimit; });
     }
+    if (std::ranges::any_of(uses, &Use::direct)) return false;
     if (reduced_points(node) > kUnrolledReduction) return uses.size() == 1 && can_host_reduction(node, uses[0]);
 
     double evaluations = 0;
@@ -249,14 +253,39 @@ class Fuser final : public Context {
     return ratio > 1.5 ? 2 * std::min(ratio - 1, 2.0) : 0;
   }
 
-  // The use by which an earlier kernel could store the node for all later ones.
-  const Use* find_host(const Node& node, const std::vector<Use>& uses) const {
-    if (uses.empty() || node.types.size() != 1 || is_free(node) || node.attributes.flag("stored")) return nullptr;
+  // The use by which another kernel could store the node for itself and all later ones.
+  std::optional<Use> find_host(const Node& node, const std::vector<Use>& uses) {
+    if (node.types.size() != 1 || is_free(node) || node.attributes.flag("stored")) return std::nullopt;
     auto position = [&](const Use& use) { return facts_[use.group->root].position; };
-    const Use& first = *std::ranges::min_element(uses, {}, position);
-    const bool alone = std::ranges::count(uses, first.group, &Use::group) == 1;
-    if (!alone || !first.whole || !fits(node, first) || position(first) >= needed_at_[node.id]) return nullptr;
-    return reduced_points(node) <= kUnrolledReduction || can_host_reduction(node, first) ? &first : nullptr;
+    const auto first = std::ranges::min_element(uses, {}, position);
+    const int deadline = std::min(needed_at_[node.id], first == uses.end() ? INT_MAX : position(*first));
+    if (deadline < needed_at_[node.id] && first->whole && fits(node, *first) &&
+        std::ranges::count(uses, first->group, &Use::group) == 1 &&
+        (reduced_points(node) <= kUnrolledReduction || can_host_reduction(node, *first))) {
+      return *first;
+    }
+    return find_sibling(node, deadline);
+  }
+
+  // A use, by a plain kernel before `deadline`, of something that the elementwise node is made from too. Computing
+  // both there reads and computes that once, and lets each overwrite what the other reads.
+  std::optional<Use> find_sibling(const Node& node, int deadline) {
+    if (info(node.op).kind != OpKind::Elementwise || facts_[&node].cost >= kReductionCost) return std::nullopt;
+    std::vector<const Node*> near = {&node};
+    for (size_t i = 0; i < near.size() && i < 16; ++i) {
+      for (const Value& operand : near[i]->operands) {
+        if (is_free(*operand.node)) continue;
+        const std::vector<Use>& uses = uses_[operand.node->id];
+        for (const Use& use : std::span(uses).last(std::min<size_t>(uses.size(), 4))) {
+          const Group& group = *use.group;
+          const bool plain =
+              !group.reduces && info(group.root->op).kind == OpKind::Elementwise && group.size < kKernelSizeLimit / 4;
+          if (use.whole && plain && fits(node, use) && facts_[group.root].position < deadline) return use;
+        }
+        if (info(operand.node->op).kind == OpKind::Elementwise) near.push_back(operand.node);
+      }
+    }
+    return std::nullopt;
   }
 
   void start_group(Node& node) {
@@ -317,6 +346,7 @@ class Fuser final : public Context {
     current_ = use;
     whole_operand_ = whole_operand;
     packed_operand_ = {};
+    tiles_ = false;
   }
 
   // Computes the node for one use, and so makes the uses of its operands.
@@ -333,6 +363,7 @@ class Fuser final : public Context {
     group.reduces |= reduces;
     if (is_large_contraction(node)) {
       group.contracts = true;
+      tiles_ = is_wide_contraction(node);
       choose_packed_operand(node);
     }
     define(*this, node, *use.indices);
@@ -361,6 +392,7 @@ class Fuser final : public Context {
   Use current_{};
   Value whole_operand_;
   Value packed_operand_;
+  bool tiles_ = false;
   double packed_evaluations_ = 0;
 };
 

@@ -11,6 +11,7 @@ namespace canter::plan {
 namespace {
 
 constexpr int kAtEnd = INT_MAX;
+constexpr int64_t kWorthAlternating = 4096;  // Bytes.
 
 void for_each_slot(std::vector<Step>& steps, const std::function<void(Slot&)>& visit) {
   for (Step& step : steps) {
@@ -220,6 +221,7 @@ class RegionPlanner {
     const int condition = new_temporary(1);
     Step step{.kind = Step::Kind::While, .node = task.node, .slots = {{condition}}};
     for (int carry : carries) step.slots.push_back({carry});
+    const int first_inner = static_cast<int>(plan_.storages.size());
     for (TaskList& body : task.bodies) {
       const bool decides = &body == task.bodies.data();
       RegionPlanner inner(plan_, this, body);
@@ -227,7 +229,42 @@ class RegionPlanner {
       inner.plan_tasks();
       step.bodies.push_back(inner.deliver(decides ? std::vector{condition} : carries));
     }
+    if (!has_side_effects(*task.node)) alternate_buffers(step, first_inner);
     steps_.push_back(std::move(step));
+  }
+
+  // Where the body ends by copying a large result to its carry, it goes on with a second iteration instead, in which
+  // the two have changed places. The copy is left for a loop that ends between the two.
+  void alternate_buffers(Step& loop, int first_inner) const {
+    std::vector<Step>& body = loop.bodies[1];
+    std::unordered_map<int, int> partners;
+    std::vector<Step> copies;
+    for (size_t i = body.size(); i-- > 0 && body[i].kind == Step::Kind::Copy;) {
+      const int from = body[i].slots[0].storage;
+      const int to = body[i].slots[1].storage;
+      const bool own = from >= first_inner && plan_.storages[from].kind == Storage::Kind::Temporary;
+      if (!own || to >= first_inner || body[i].bytes < kWorthAlternating || partners.contains(from)) continue;
+      partners.insert({{from, to}, {to, from}});
+      copies.push_back(body[i]);
+      body.erase(body.begin() + static_cast<std::ptrdiff_t>(i));
+    }
+    // The steps of an inner loop would double at each level.
+    const bool nested = std::ranges::any_of(body, [](const Step& step) { return step.kind == Step::Kind::While; });
+    if (copies.empty() || nested) return (void)body.insert(body.end(), copies.begin(), copies.end());
+
+    auto swapped = [&](std::vector<Step> steps) {
+      for_each_slot(steps, [&](Slot& slot) {
+        slot.storage = partners.contains(slot.storage) ? partners[slot.storage] : slot.storage;
+      });
+      return steps;
+    };
+    Step choice{.kind = Step::Kind::Case,
+                .node = loop.node,
+                .slots = {loop.slots[0]},
+                .bytes = 1,
+                .bodies = {copies, swapped(body)}};
+    std::ranges::move(swapped(loop.bodies[0]), std::back_inserter(body));
+    body.push_back(std::move(choice));
   }
 
   // A result takes over the storage of a value that some branch updates into it, or passes on.

@@ -70,7 +70,8 @@ class Executable::Run {
         case Routine: run_routine(instruction, pointers); break;
         case While: run_while<kObserved>(instruction, static_cast<const uint8_t*>(pointers[0])); continue;
         case Case: {
-          const size_t index = *static_cast<const uint32_t*>(pointers[0]);
+          const size_t index = instruction.step->bytes == 1 ? *static_cast<const uint8_t*>(pointers[0])
+                                                            : *static_cast<const uint32_t*>(pointers[0]);
           execute<kObserved>(instruction.bodies[std::min(index, instruction.bodies.size() - 1)]);
           continue;
         }

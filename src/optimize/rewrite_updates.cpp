@@ -1,0 +1,134 @@
+#include <algorithm>
+#include <unordered_set>
+
+#include "ir/dimensions.h"
+#include "optimize/building.h"
+#include "optimize/passes.h"
+
+namespace canter {
+namespace {
+
+constexpr int64_t kScatterParts = 8;  // Fixed, so that the sums do not depend on the machine.
+
+// The scalar that a value repeats, if it is a broadcast of one.
+Value repeated_scalar(Builder& builder, Value value) {
+  const Node& node = *value.node;
+  return node.op == Op::BroadcastInDim && node.operands[0].type().size() == 1 ? builder.reshape(node.operands[0], {})
+                                                                              : Value();
+}
+
+// select(c, update(x), x) is x with an update that changes nothing unless c holds.
+std::optional<Values> choose_update(Builder& builder, const Node& choice) {
+  for (const size_t side : {1, 2}) {
+    const Node& update = *choice.operands[side].node;
+    const bool scatters = update.op == Op::Scatter && update.types.size() == 1 &&
+                          is_signed(update.operands[1].dtype()) &&
+                          !update.attributes.ints("scatter_dims_to_operand_dims").empty();
+    if ((!scatters && update.op != Op::DynamicUpdateSlice) || update.operands[0] != choice.operands[3 - side]) continue;
+    Value wanted = repeated_scalar(builder, choice.operands[0]);
+    if (!wanted) continue;
+    if (side == 2) wanted = builder.unary(Op::Not, wanted);
+
+    Values operands = update.operands;
+    const Value otherwise = scatters ? builder.splat(operands[1].type(), -1)
+                                     : builder.dynamic_slice(operands[0], Values(operands.begin() + 2, operands.end()),
+                                                             operands[1].shape());
+    operands[1] = builder.select(builder.broadcast(wanted, otherwise.shape(), {}), operands[1], otherwise);
+    std::vector<Region> regions;
+    if (scatters) regions.push_back(copy_region(builder, update.regions[0]));
+    return Values{builder.node(update.op, operands, update.types, update.attributes, std::move(regions))->result()};
+  }
+  return std::nullopt;
+}
+
+bool is_made_from(Value value, Value source) {
+  std::vector<Value> stack = {value};
+  for (std::unordered_set<const Node*> seen; !stack.empty() && seen.size() < 256;) {
+    const Value next = stack.back();
+    stack.pop_back();
+    if (next == source) return true;
+    if (seen.insert(next.node).second)
+      stack.insert(stack.end(), next.node->operands.begin(), next.node->operands.end());
+  }
+  return false;
+}
+
+// The start of the one whole-rank window that the node updates, if that is constant and in range.
+std::optional<Ints> constant_start(const Node& node, Value update) {
+  const Ints& shape = node.type().shape;
+  if (update.shape().size() != shape.size()) return std::nullopt;
+  Ints start(shape.size(), 0);
+  const bool scatters = node.op == Op::Scatter;
+  const Ints dimensions =
+      scatters ? node.attributes.ints("scatter_dims_to_operand_dims") : other_dimensions(std::ssize(shape), {});
+  if (scatters && node.attributes.ints("update_window_dims").size() != shape.size()) return std::nullopt;
+  for (int64_t i = 0; i < std::ssize(dimensions); ++i) {
+    const Node& index = *node.operands[scatters ? 1 : 2 + i].node;
+    if (index.op != Op::Constant) return std::nullopt;
+    const int64_t d = dimensions[i];
+    start[d] = index.attributes.literal("value").integer(scatters ? i : 0);
+    if (start[d] < 0 || start[d] > shape[d] - update.shape()[d]) return std::nullopt;
+  }
+  return start;
+}
+
+// A stencil. In place, it would need its update in memory first.
+std::optional<Values> update_out_of_place(Builder& builder, const Node& node) {
+  const Value old = node.operands[0];
+  const Value update = node.operands[node.op == Op::Scatter ? 2 : 1];
+  if (node.types.size() != 1 || 4 * update.type().size() < 3 * old.type().size()) return std::nullopt;
+  const std::optional<Ints> start = constant_start(node, update);
+  if (!start || !is_made_from(update, old)) return std::nullopt;
+
+  Ints rest = old.shape();
+  for (size_t i = 0; i < rest.size(); ++i) rest[i] -= (*start)[i] + update.shape()[i];
+  Value fresh = builder.pad(update, builder.splat({update.dtype(), {}}, 0), *start, rest);
+  if (node.op == Op::Scatter) fresh = apply_to_tensors(builder, node.regions[0], old, fresh);
+  if (!fresh) return std::nullopt;
+  const Value inside =
+      builder.pad(builder.splat({DType::Bool, update.shape()}, 1), builder.splat({DType::Bool, {}}, 0), *start, rest);
+  return Values{builder.select(inside, fresh, old)};
+}
+
+// A histogram. Each part of the updates goes to a copy of its own, so that threads can share them out.
+std::optional<Values> scatter_in_parts(Builder& builder, const Node& node) {
+  const Op op = node.types.size() == 1 ? combiner_op(node.regions[0]) : Op::Parameter;
+  const Value indices = node.operands[1];
+  const Value updates = node.operands.back();
+  const Attributes& old = node.attributes;
+  const int64_t count = updates.type().size();
+  if (op != Op::Add || count < (1 << 16) || count < 4 * kScatterParts * node.type().size() ||
+      !is_signed(indices.dtype()) || (is_float(updates.dtype()) && bit_width(updates.dtype()) < 32) ||
+      old.integer("index_vector_dim") == 0 || contains(old.ints("update_window_dims"), 0) ||
+      !old.ints("input_batching_dims").empty() || old.ints("scatter_dims_to_operand_dims").empty() ||
+      updates.shape()[0] < 64) {
+    return std::nullopt;
+  }
+  const int64_t length = (updates.shape()[0] + kScatterParts - 1) / kScatterParts;
+  const Value zero = builder.splat({updates.dtype(), {}}, -0.0);
+  const Value cut_indices = cut(builder, indices, 0, length, builder.splat({indices.dtype(), {}}, -1));
+  const Type copies(updates.dtype(), concatenated({cut_indices.shape()[0]}, node.type().shape));
+  Attributes attributes = {{"input_batching_dims", Ints{0}},
+                           {"scatter_indices_batching_dims", Ints{0}},
+                           {"index_vector_dim", old.integer("index_vector_dim") + 1}};
+  for (const char* name : {"update_window_dims", "inserted_window_dims", "scatter_dims_to_operand_dims"}) {
+    attributes.set(name, shifted(old.ints(name), 1));
+  }
+  Node* parts =
+      builder.node(Op::Scatter, {builder.splat(copies, -0.0), cut_indices, cut(builder, updates, 0, length, zero)},
+                   {copies}, attributes, {builder.combiner(op, copies.dtype)});
+  return Values{builder.binary(op, node.operands[0], builder.reduce(op, parts->result(), zero, {0}))};
+}
+
+}  // namespace
+
+void rewrite_updates(Module& module) {
+  rewrite(module, [](Builder& builder, Node& node) -> std::optional<Values> {
+    if (node.op == Op::Select) return choose_update(builder, node);
+    if (node.op != Op::Scatter && node.op != Op::DynamicUpdateSlice) return std::nullopt;
+    if (std::optional<Values> whole = update_out_of_place(builder, node)) return whole;
+    return node.op == Op::Scatter ? scatter_in_parts(builder, node) : std::nullopt;
+  });
+}
+
+}  // namespace canter
