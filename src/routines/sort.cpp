@@ -14,6 +14,7 @@ namespace {
 constexpr int64_t kLargestRanked = 48;        // Rows up to here are ordered by counting, with no branches.
 constexpr int64_t kLargestInCache = 1 << 15;  // Longer rows are first split by their top digit.
 constexpr int64_t kElementsPerThread = 1 << 13;
+constexpr int64_t kMostPassSteps = 1024;
 constexpr int kWidestDigit = 11;
 constexpr int kMostPasses = 4;
 
@@ -167,6 +168,19 @@ void select_least(const Key* keys, int64_t size, int64_t wanted, Item<Key>* item
   std::sort(items, items + held);
 }
 
+// Finds each of the `wanted` least in a pass of its own, with no branches. Subtracting the last one found makes those
+// before it wrap around to the top.
+void select_by_passes(const uint32_t* keys, int64_t size, int64_t wanted, Item<uint32_t>* items) {
+  uint64_t floor = 0;
+  for (int64_t rank = 0; rank < wanted; ++rank) {
+    uint64_t least = UINT64_MAX;
+    for (int64_t i = 0; i < size; ++i) least = std::min(least, ((uint64_t{keys[i]} << 32) | i) - floor);
+    floor += least;
+    items[rank] = {static_cast<uint32_t>(floor >> 32), static_cast<uint32_t>(floor)};
+    ++floor;
+  }
+}
+
 template <typename Key, size_t kWidth>
 void take(const Item<Key>* order, int64_t count, const std::byte* from, std::byte* to) {
   for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * kWidth, from + order[i].place * kWidth, kWidth);
@@ -212,6 +226,12 @@ class Sorter {
   bool selects() const { return length_ > kLargestRanked && wanted_ * 64 <= length_ + 256; }
 
   const Item<Key>* order_row(const Key* keys, Item<Key>* items) const {
+    if constexpr (sizeof(Key) == sizeof(uint32_t)) {
+      if (wanted_ * length_ <= kMostPassSteps && wanted_ * 4 <= length_) {
+        select_by_passes(keys, length_, wanted_, items);
+        return items;
+      }
+    }
     if (selects()) {
       select_least(keys, length_, wanted_, items);
       return items;

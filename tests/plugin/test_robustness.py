@@ -78,15 +78,20 @@ def test_threads_compile_and_run_at_once() -> None:
         list(pool.map(work, range(24)))
 
 
-def test_a_forked_child_works() -> None:
+def test_a_forked_child_runs_and_is_told_that_it_cannot_compile() -> None:
     source = """
         square = jax.jit(lambda x: (x @ x).sum())
         x = np.ones((300, 300), np.float32)
         square(x).block_until_ready()
         if (child := os.fork()) == 0:
-            os._exit(0 if square(x) == 300**3 and jnp.max(x @ x + 1) == 301 else 1)
+            try:
+                print(square(x).item(), flush=True)
+                jnp.tanh(x)
+            except RuntimeError as error:
+                print("spawn" in str(error), flush=True)
+            os._exit(0)
         print(os.waitpid(child, 0)[1])"""
-    assert run_script(source) == "0"
+    assert run_script(source).split() == ["27000000.0", "True", "0"]
 
 
 @pytest.mark.parametrize("size", [1, 300_000], ids=["native", "stepped"])

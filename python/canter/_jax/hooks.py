@@ -1,12 +1,13 @@
 """What JAX lacks on a platform that it does not know. Every use of JAX's private names is in this file."""
 
 import functools
+import os
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax._src import callback, checkify, compilation_cache, core, debugging, xla_bridge
+from jax._src import callback, checkify, compilation_cache, compiler, core, debugging, xla_bridge
 from jax._src.interpreters import mlir
 from jax._src.lax import linalg
 from jax._src.lib import lapack, xla_client
@@ -43,6 +44,7 @@ def install(platform: str) -> None:
     xla_client.register_custom_call_handler(platform, host.register_handler)
     _allow_persistent_cache(platform)
     _allow_callbacks(platform)
+    os.register_at_fork(after_in_child=lambda: _refuse_to_compile(platform))
     for primitive in (*_ALWAYS_LAPACK, debugging.debug_callback_p, debugging.debug_print_p, checkify.check_p):
         mlir.register_lowering(primitive, _cpu_rule(primitive), platform=platform)
     for primitive, order in _LARGEST_INLINE.items():
@@ -75,6 +77,21 @@ def _allow_persistent_cache(platform: str) -> None:
         return original(listed if backend.platform == platform else backend)
 
     compilation_cache.is_cache_used = is_cache_used
+
+
+def _refuse_to_compile(platform: str) -> None:
+    """jaxlib compiles on threads of its own, which a forked child lacks, and would wait for them for ever."""
+    original: Any = compiler.compile_or_get_cached
+
+    def compile_or_get_cached(backend: Any, *arguments: Any, **options: Any) -> Any:
+        if backend.platform == platform:
+            raise RuntimeError(
+                "A forked process can run functions that were compiled before the fork, but JAX cannot compile in it. "
+                "Start the process with multiprocessing's 'spawn' or 'forkserver' method."
+            )
+        return original(backend, *arguments, **options)
+
+    vars(compiler).update(compile_or_get_cached=compile_or_get_cached)
 
 
 class _BridgeWithOptionalCpu:
