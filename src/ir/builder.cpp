@@ -247,6 +247,14 @@ std::string default_compare_type(DType dtype) {
   return is_signed(dtype) ? "SIGNED" : "UNSIGNED";
 }
 
+void retype(const Region& region, void (*change)(Type& type)) {
+  for (Value parameter : region.parameters) change(parameter.node->types[0]);
+  for (Node* node : region.nodes) {
+    for (Type& type : node->types) change(type);
+    for (const Region& nested : node->regions) retype(nested, change);
+  }
+}
+
 void follow_replacements(Values& values) {
   for (Value& value : values) {
     while (!value.node->replacement.empty()) value = value.node->replacement[value.index];

@@ -64,6 +64,9 @@ class Builder {
 // The "compare_type" of a comparison that names none.
 std::string default_compare_type(DType dtype);
 
+// Offers the type of every parameter and result in `region`, at any depth, to be changed in place.
+void retype(const Region& region, void (*change)(Type& type));
+
 // Points each value whose node has a `replacement` at what replaces it.
 void follow_replacements(Values& values);
 

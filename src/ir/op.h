@@ -57,9 +57,9 @@ constexpr int kVariadic = -1;
 
 // Sets of element types, one bit for each DTypeKind.
 constexpr unsigned kBools = 1, kSignedIntegers = 2, kIntegers = 6, kFloats = 8, kComplexes = 16, kTokens = 32;
-constexpr unsigned kQuantized = 64, kTuples = 128;
+constexpr unsigned kQuantized = 64, kTuples = 128, kBuffers = 256;
 constexpr unsigned kTensors = kBools | kIntegers | kFloats | kComplexes | kQuantized;
-constexpr unsigned kAnything = kTensors | kTokens | kTuples;
+constexpr unsigned kAnything = kTensors | kTokens | kTuples | kBuffers;
 
 enum class AttributeKind : uint8_t { Flag, Integer, Real, Text, Ints, Literal, Any };
 

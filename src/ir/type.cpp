@@ -44,8 +44,8 @@ Type Type::with_shape(Ints sizes) const {
 }
 
 bool Type::operator==(const Type& other) const {
-  return dtype == other.dtype && shape == other.shape && same_contents(quantization, other.quantization) &&
-         same_contents(tuple, other.tuple);
+  return dtype == other.dtype && is_buffer == other.is_buffer && shape == other.shape &&
+         same_contents(quantization, other.quantization) && same_contents(tuple, other.tuple);
 }
 
 Type tuple_type(std::vector<Type> members) {
@@ -77,7 +77,7 @@ std::string to_string(const Type& type) {
   if (type.tuple) return "tuple<" + joined(*type.tuple) + ">";
   const std::string element = type.quantization ? quantized_element(type) : std::string(info(type.dtype).name);
   if (type.dtype == DType::Token) return element;
-  std::string text = "tensor<";
+  std::string text = type.is_buffer ? "memref<" : "tensor<";
   for (int64_t size : type.shape) text += size == kDynamic ? "?x" : fmt::format("{}x", size);
   return text + element + ">";
 }

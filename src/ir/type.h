@@ -25,6 +25,7 @@ struct Quantization {
 // A tensor, a token (dtype Token, no dimensions) or a tuple.
 struct Type {
   DType dtype = DType::F32;
+  bool is_buffer = false;  // A memref: a tensor that custom calls may change in place. The passes make it a tensor.
   Ints shape;
   std::shared_ptr<const Quantization> quantization;
   std::shared_ptr<const std::vector<Type>> tuple;  // Set for tuples alone.

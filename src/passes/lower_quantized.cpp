@@ -83,14 +83,11 @@ Values through_floats(Builder& builder, const Node& node) {
   return values;
 }
 
-void keep_storage(Region& region) {
-  for (Value parameter : region.parameters) parameter.node->types[0].quantization = nullptr;
-  for (Node* node : region.nodes) {
-    for (Type& type : node->types) type.quantization = nullptr;
-    if (node->op == Op::Constant)
-      node->attributes.set("value", node->attributes.literal("value").with_type(node->type()));
-    for (Region& nested : node->regions) keep_storage(nested);
-  }
+void keep_storage(const Region& body) {
+  retype(body, [](Type& type) { type.quantization = nullptr; });
+  walk(body, [](Node& node) {
+    if (node.op == Op::Constant) node.attributes.set("value", node.attributes.literal("value").with_type(node.type()));
+  });
 }
 
 }  // namespace

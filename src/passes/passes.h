@@ -28,7 +28,8 @@ void promote_operands(Module& module);
 // Afterwards no type is quantised.
 void lower_quantized(Module& module);
 
-// Removes the custom calls that are hints, unwraps those that are ops, and leaves comparators simplified.
+// Removes buffer types and the custom calls that are hints, unwraps those that are ops, and leaves comparators
+// simplified.
 void resolve_custom_calls(Module& module);
 
 // Rewrites the ops outside the core, but for elementwise functions and tokens, in terms of those in it.

@@ -8,20 +8,6 @@ namespace {
 
 bool is_empty(const Type& type) { return std::ranges::find(type.shape, 0) != type.shape.end(); }
 
-void retype_tokens(Node& node) {
-  for (Type& type : node.types) {
-    if (type.dtype == DType::Token) type = Type(DType::Bool, {0});
-  }
-}
-
-void retype_tokens(const Region& region) {
-  for (Value parameter : region.parameters) retype_tokens(*parameter.node);
-  for (Node* node : region.nodes) {
-    retype_tokens(*node);
-    for (const Region& nested : node->regions) retype_tokens(nested);
-  }
-}
-
 Values zeros(Builder& builder, const Node& node) {
   Values values;
   for (const Type& type : node.types) values.push_back(builder.constant(Literal::splat_bits(type, 0)));
@@ -103,7 +89,9 @@ std::optional<Values> without_empty_tensors(Builder& builder, Node& node) {
 }  // namespace
 
 void remove_empty_tensors(Module& module) {
-  retype_tokens(module.functions[0].body);
+  retype(module.functions[0].body, [](Type& type) {
+    if (type.dtype == DType::Token) type = Type(DType::Bool, {0});
+  });
   rewrite(module, [](Builder& builder, Node& node) -> std::optional<Values> {
     if (node.op == Op::AfterAll || node.op == Op::CreateToken) return zeros(builder, node);
     return without_empty_tensors(builder, node);

@@ -28,12 +28,15 @@ void unwrap(Node& node, std::string_view name) {
 }  // namespace
 
 void resolve_custom_calls(Module& module) {
+  retype(module.functions[0].body, [](Type& type) { type.is_buffer = false; });
   bool has_comparator = false;
-  rewrite(module, [&](Builder& /*builder*/, Node& node) -> std::optional<Values> {
+  rewrite(module, [&](Builder& builder, Node& node) -> std::optional<Values> {
     has_comparator |= node.op == Op::Sort || (node.op == Op::CustomCall && !node.regions.empty());
     if (node.op != Op::CustomCall) return std::nullopt;
     const std::string target = node.attributes.text("call_target_name");
     if (target == "dce_sink" && node.types.empty()) return Values();
+    if (target == "CreateBuffer") return Values{builder.splat(node.type(), 0)};
+    if (target == "Pin" || target == "Unpin") return node.operands;
     if (std::ranges::find(kHints, target) != std::end(kHints)) {
       if (types_of(node.operands) == node.types) return node.operands;
       fail_at(node, ErrorKind::Unsupported, "the program is split over several devices, and Canter runs on one");

@@ -47,7 +47,7 @@ Function function_from(Node& node) {
 }
 
 Type tensor_type(Type element, Ints shape) {
-  if (element.dtype == DType::Token || !element.shape.empty()) {
+  if (element.dtype == DType::Token || element.is_buffer || !element.shape.empty()) {
     fail(ErrorKind::Invalid, "a tensor cannot hold {}", to_string(element));
   }
   if (shape.size() > kMaxRank)
@@ -61,6 +61,11 @@ Type tensor_type(Type element, Ints shape) {
       fail(ErrorKind::Invalid, "the quantised axis and its scales do not fit the shape in {}", to_string(element));
   }
   return element;
+}
+
+Type buffer_type(Type tensor) {
+  tensor.is_buffer = true;
+  return tensor;
 }
 
 Type checked_tuple_type(std::vector<Type> members) {
@@ -106,7 +111,7 @@ Type quantized_type(DType storage, Quantization quantization) {
 }
 
 Literal literal_from_raw(Type type, std::string_view raw) {
-  if (type.dtype == DType::Token || !type.is_static()) {
+  if (type.dtype == DType::Token || type.is_buffer || !type.is_static()) {
     fail(ErrorKind::Invalid, "a constant needs a tensor type with a static shape, found {}", to_string(type));
   }
   std::vector<std::byte> bytes;

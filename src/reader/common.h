@@ -21,6 +21,7 @@ Function function_from(Node& node);
 
 // A tensor type, checked against the limits.
 Type tensor_type(Type element, Ints shape);
+Type buffer_type(Type tensor);
 // A tuple type, checked against the limits.
 Type checked_tuple_type(std::vector<Type> members);
 Type complex_type(const Type& part);

@@ -1,4 +1,5 @@
 // The shape of what the passes leave. Their results' values are tested by running programs.
+#include <algorithm>
 #include <cmath>
 
 #include "passes/pipeline.h"

@@ -27,6 +27,7 @@ Types branches(const Node& node) {
   require(node, node.operands[0].type() == selector, "it chooses by a {}, found {}", selector, node.operands[0]);
   require(node, !node.regions.empty(), "it needs at least one branch");
   Types results = types_of(node.regions[0].results);
+  require(node, std::ranges::none_of(results, &Type::is_buffer), "a branch cannot return a buffer, found {}", results);
   for (const Region& branch : node.regions) {
     const Types own = types_of(branch.results);
     require(node, branch.parameters.empty(), "a branch takes no parameters, found {}", branch.parameters);

@@ -1,3 +1,5 @@
+#include <set>
+
 #include "ir/verify/rules.h"
 
 namespace canter::rules {
@@ -31,14 +33,54 @@ Type member(const Node& node, Type type, const Ints& path) {
   return type;
 }
 
-void check_alias(const Node& node, const Attributes& alias) {
+Type aliased_type(const Node& node, const Attributes& alias) {
   const int64_t index = alias.integer("operand_index");
   require(node, index >= 0 && index < std::ssize(node.operands), "an alias names operand {} of {}", index,
           node.operands.size());
   const Type operand = member(node, node.operands[index].type(), alias.ints("operand_tuple_indices"));
-  const Type result =
+  Type result =
       member(node, node.types.size() == 1 ? node.type() : tuple_type(node.types), alias.ints("output_tuple_indices"));
   require(node, compatible(operand, result), "an alias joins a {} and a {}", operand, result);
+  return result;
+}
+
+int64_t count_buffers(const Types& types) {
+  int64_t count = 0;
+  for (const Type& type : types) count += type.tuple ? count_buffers(*type.tuple) : type.is_buffer ? 1 : 0;
+  return count;
+}
+
+// Each buffer that a call returns is one that it was given.
+void check_aliases(const Node& node, const List& aliases) {
+  std::set<Ints> operands;
+  std::set<Ints> results;
+  for (const Attribute& item : aliases) {
+    const Attributes& alias = *item.as<Attributes>();
+    if (!aliased_type(node, alias).is_buffer) continue;
+    const bool is_new =
+        operands.insert(concatenated({alias.integer("operand_index")}, alias.ints("operand_tuple_indices"))).second;
+    require(node, is_new && results.insert(alias.ints("output_tuple_indices")).second,
+            "a buffer must be in only one alias");
+  }
+  require(node, count_buffers(node.types) == std::ssize(results), "each buffer in {} must alias an operand",
+          node.types);
+}
+
+// The calls that make and end buffers.
+std::optional<Type> buffer_call_result(const Node& node) {
+  const std::string& target = node.attributes.text("call_target_name");
+  if (target != "CreateBuffer" && target != "Pin" && target != "Unpin") return std::nullopt;
+  const bool ends = target == "Unpin";
+  const size_t operands = target == "CreateBuffer" ? 0 : 1;
+  require(
+      node,
+      node.types.size() == 1 && node.operands.size() == operands && list_of(node, "output_operand_aliases") == nullptr,
+      "{} takes {} operands, and has one result and no aliases", target, operands);
+  Type type = operands == 0 ? node.type() : node.operands[0].type();
+  require(node, type.dtype != DType::Token && (operands == 0 || type.is_buffer == ends), "{} is not defined for {}",
+          target, type);
+  type.is_buffer = !ends;
+  return type;
 }
 
 }  // namespace
@@ -56,9 +98,9 @@ Types custom_call(const Node& node) {
     check_layouts(node, "result_layouts",
                   node.types.size() == 1 && node.type().tuple ? *node.type().tuple : node.types);
   }
-  if (const List* aliases = list_of(node, "output_operand_aliases")) {
-    for (const Attribute& alias : *aliases) check_alias(node, *alias.as<Attributes>());
-  }
+  if (const std::optional<Type> result = buffer_call_result(node)) return {*result};
+  const List* aliases = list_of(node, "output_operand_aliases");
+  check_aliases(node, aliases != nullptr ? *aliases : List());
   return node.types;
 }
 

@@ -33,7 +33,7 @@ bool same_element(const Type& a, const Type& b) {
 
 bool compatible(const Type& a, const Type& b) {
   if (a.tuple || b.tuple) return a.tuple && b.tuple && compatible(*a.tuple, *b.tuple);
-  return same_element(a, b) && compatible(a.shape, b.shape);
+  return a.is_buffer == b.is_buffer && same_element(a, b) && compatible(a.shape, b.shape);
 }
 
 bool compatible(const Types& a, const Types& b) {

@@ -15,6 +15,7 @@ using rules::Types;
 
 unsigned type_bit(const Type& type) {
   if (type.tuple) return kTuples;
+  if (type.is_buffer) return kBuffers;
   return type.quantization ? kQuantized : 1U << static_cast<int>(info(type.dtype).kind);
 }
 
@@ -104,7 +105,8 @@ Types apply_rules(const Node& node) {
 
 // The declared type, with the sizes that only the inferred one knows.
 Type refined(Type declared, const Type& inferred) {
-  if (!declared.tuple) return declared.with_shape(rules::merged(declared.shape, inferred.shape));
+  declared.shape = rules::merged(declared.shape, inferred.shape);
+  if (!declared.tuple) return declared;
   Types members;
   for (size_t i = 0; i < declared.tuple->size(); ++i)
     members.push_back(refined((*declared.tuple)[i], (*inferred.tuple)[i]));

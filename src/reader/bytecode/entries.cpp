@@ -237,7 +237,7 @@ Type Entries::vhlo_type(Cursor& cursor) {
     case Tuple: return tuple(cursor);
     case Quantized: return quantized(cursor, false);
     case QuantizedPerAxis: return quantized(cursor, true);
-    case Buffer: fail(ErrorKind::Unsupported, "Canter has no buffer types; use tensors");
+    case Buffer: return buffer_type(ranked_tensor(cursor));
     case None: return tuple_type({});
     case Unranked: return tensor_type(type(cursor.varint()), {kDynamic});
   }

@@ -52,7 +52,8 @@ void append_number(Scanner& scanner, DType dtype, std::vector<std::byte>& bytes)
 }
 
 Literal dense_elements(Scanner& scanner, const Type& type) {
-  if (type.dtype == DType::Token || !type.is_static()) return literal_from_raw(type, "");  // Which refuses it.
+  if (type.dtype == DType::Token || type.is_buffer || !type.is_static())
+    return literal_from_raw(type, "");  // Which refuses it.
   if (scanner.peek() == '"') return literal_from_raw(type, decode_hex(scanner.raw_string()));
   std::vector<std::byte> bytes;
   if (scanner.peek() == '[') {

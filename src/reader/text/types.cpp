@@ -6,7 +6,7 @@ namespace canter::text {
 Type Syntax::type() {
   const Nesting nesting(depth_);
   if (accept_word("tensor")) return shaped_type();
-  if (peek_word() == "memref") fail(ErrorKind::Unsupported, "Canter has no buffer types; use tensors");
+  if (accept_word("memref")) return buffer_type(shaped_type());
   if (accept_word("tuple") || accept("!stablehlo.future")) {  // A future is the tuple of its values.
     std::vector<Type> members;
     expect("<");

@@ -97,3 +97,14 @@ func.func @ragged_contraction() {
   check.expect_eq_const %0, dense<[[[21]], [[300]]]> : tensor<2x1x1xi32>
   return
 }
+
+// -----
+
+func.func @buffers() {
+  %x = stablehlo.constant dense<[1, 2]> : tensor<2xi32>
+  %buffer = stablehlo.custom_call @Pin(%x) : (tensor<2xi32>) -> memref<2xi32>
+  %y = stablehlo.custom_call @Unpin(%buffer) : (memref<2xi32>) -> tensor<2xi32>
+  %0 = stablehlo.add %x, %y : tensor<2xi32>
+  check.expect_eq_const %0, dense<[2, 4]> : tensor<2xi32>
+  return
+}
