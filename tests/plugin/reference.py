@@ -21,7 +21,9 @@ def normal(*shape: int, dtype: Any = np.float32, seed: int = 0) -> np.ndarray:
 def run_on(platform: str, function: Callable[..., Any], *arguments: Any) -> list[np.ndarray]:
     with jax.default_device(jax.devices(platform)[0]):
         leaves = jax.tree.leaves(function(*arguments))
-    assert {leaf.device.platform for leaf in leaves if isinstance(leaf, jax.Array)} == {platform}
+    assert {device.platform for leaf in leaves if isinstance(leaf, jax.Array) for device in leaf.devices()} == {
+        platform
+    }
     return [np.asarray(leaf) for leaf in leaves]
 
 

@@ -60,7 +60,7 @@ def test_ordered_callbacks_run_in_order_inside_control_flow() -> None:
         lax.cond(x % 2 == 0, lambda: io_callback(lambda v: seen.append(int(v)), None, x, ordered=True), lambda: None)
         return total + jax.pure_callback(np.square, x, x), None
 
-    assert jax.jit(lambda xs: lax.scan(step, 0, xs)[0])(jnp.arange(6)) == 55
+    assert jax.jit(lambda xs: lax.scan(step, jnp.int32(0), xs)[0])(jnp.arange(6)) == 55
     assert seen == [0, 2, 4]
 
 

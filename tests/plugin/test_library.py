@@ -66,7 +66,7 @@ def test_top_k(size: int, k: int, dtype: str) -> None:
 
 def test_approximate_top_k_is_exact() -> None:
     x = normal(700, 3)
-    values, places = lax.approx_min_k(x, 5, reduction_dimension=0)
+    values, places = lax.approx_min_k(jnp.asarray(x), 5, reduction_dimension=0)
     assert_close(values, np.sort(x, 0)[:5])
     assert_close(places, np.argsort(x, 0)[:5])
 
@@ -151,7 +151,14 @@ def test_jax_linear_algebra(order: int, dtype: str) -> None:
     def program(a: Array, spd: Array) -> Any:
         la = jnp.linalg
         solved = la.solve(a, spd), la.inv(spd), la.pinv(a), la.lstsq(a, spd[0])[0], la.slogdet(a), sla.expm(a / 9)
-        factors = la.cholesky(spd), sla.lu(a), la.qr(a), sla.qr(a, pivoting=True), sla.hessenberg(a), sla.schur(a)[0]
+        factors = (
+            la.cholesky(spd),
+            sla.lu(a),
+            la.qr(a),
+            sla.qr(a, pivoting=True),
+            lax.linalg.hessenberg(a),
+            sla.schur(a)[0],
+        )
         return solved, factors, la.eigvalsh(spd), la.eigvals(a), la.svdvals(a), jax.grad(lambda a: la.det(a).real)(a)
 
     assert_agrees(program, normal(order, order, dtype=dtype), positive_definite(order, dtype)[0], tolerance=1e-11)

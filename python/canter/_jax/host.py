@@ -78,7 +78,7 @@ def _call_back(number: int, addresses: Any, report: Callable[[int, bytes], None]
         report(context, traceback.format_exc().encode(errors="replace"))
 
 
-def register_handler(name: str, handler: object, _platform: str, api_version: int, _traits: int) -> None:
+def register_handler(name: str, handler: object, _platform: str, api_version: int = 0, traits: int = 0) -> None:
     """Takes what `jax.ffi.register_ffi_target` was given: a capsule, or one for each stage."""
     if api_version != 1:
         raise ValueError(f"Canter calls typed FFI handlers (api_version=1), but {name} has api_version={api_version}")
