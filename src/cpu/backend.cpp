@@ -4,6 +4,8 @@
 #include <cstring>
 #include <unordered_map>
 
+#include "cpu/any_length.h"
+#include "cpu/chain.h"
 #include "cpu/code_batch.h"
 #include "cpu/native_loop.h"
 #include "cpu/schedule.h"
@@ -55,7 +57,7 @@ class ProgramBuilder {
       case plan::Storage::Kind::Argument: return {Space::Argument, static_cast<uint32_t>(storage.index), offset};
       case plan::Storage::Kind::Result: return {Space::Result, static_cast<uint32_t>(storage.index), offset};
       case plan::Storage::Kind::Temporary: return {Space::Arena, 0, storage.offset + offset};
-      case plan::Storage::Kind::Constant: break;
+      default: break;
     }
     const auto [entry, is_new] = constants_.try_emplace(slot.storage, program_.constants.size());
     if (is_new) program_.constants.push_back(bytes_of(storage.constant));
@@ -70,8 +72,15 @@ class ProgramBuilder {
     const bool quick = work->second.operations * (in_loop ? kAssumedTrips : 1) < kWorthFullEffort;
     step.flops = static_cast<int64_t>(work->second.flops);
     step.bytes = static_cast<int64_t>(work->second.bytes);
-    step.code = batch_.request(print, quick ? Effort::Quick : Effort::Full, step.name,
-                               [&] { return schedule(kernel, target_); });
+    const Effort effort = quick ? Effort::Quick : Effort::Full;
+    const bool one_thread = grain_for(2, work->second.operations + work->second.bytes / 2) == 2;
+    if (const auto general = one_thread && !in_loop ? for_any_length(kernel, target_) : nullptr) {
+      step.tasks = step.grain = kernel.points();
+      step.code = batch_.request(fingerprint(*general), effort, step.name,
+                                 [general, this] { return schedule_any_length(*general, target_); });
+    } else {
+      step.code = batch_.request(print, effort, step.name, [&] { return schedule(kernel, target_); });
+    }
   }
 
   void request_loop(const plan::Step& source, Step& step) {
@@ -79,6 +88,16 @@ class ProgramBuilder {
     for (int storage : loop->arguments()) step.addresses.push_back(address_of({storage}));
     step.code =
         batch_.request(loop->fingerprint(), Effort::Full, step.name, [loop, this] { return loop->build(target_); });
+  }
+
+  void request_chain(const plan::Step& source, Step& step) {
+    for (const plan::Step& inner : source.bodies[0]) {
+      const kernel::Work work = work_of(*inner.kernel);
+      step.flops += static_cast<int64_t>(work.flops);
+    }
+    for (const plan::Slot& slot : source.slots) step.bytes += plan_.storages[slot.storage].bytes;
+    step.code = batch_.request(chain_fingerprint(plan_, source), Effort::Full, "chain",
+                               [&] { return schedule_chain(plan_, source, target_); });
   }
 
   static void describe_routine(const Node& node, Step& step) {
@@ -100,6 +119,10 @@ class ProgramBuilder {
       return step;
     }
     for (const plan::Slot& slot : source.slots) step.addresses.push_back(address_of(slot));
+    if (source.kind == StepKind::Chain) {
+      request_chain(source, step);
+      return step;
+    }
     for (const auto& body : source.bodies)
       step.bodies.push_back(translate(body, in_loop || source.kind == StepKind::While));
     switch (source.kind) {
@@ -110,7 +133,7 @@ class ProgramBuilder {
         step.kind = Step::Kind::While;
         step.addresses.resize(1);
         break;
-      case StepKind::Routine: step.kind = Step::Kind::Routine; describe_routine(*source.node, step);
+      default: step.kind = Step::Kind::Routine; describe_routine(*source.node, step);
     }
     return step;
   }
@@ -133,8 +156,7 @@ class ProgramBuilder {
       for (const std::string& name : compiled.imports)
         step.addresses.push_back({Space::Import, intern(program_.imports, name)});
       step.name = compiled.code->name;
-      step.tasks = compiled.tasks;
-      step.grain = compiled.grain;
+      if (step.tasks == 1) std::tie(step.tasks, step.grain) = std::pair(compiled.tasks, compiled.grain);
       program_.scratch_bytes = std::max<uint64_t>(program_.scratch_bytes, compiled.scratch_bytes);
     }
   }

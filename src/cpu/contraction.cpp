@@ -64,7 +64,7 @@ void price(Roles& roles, const Kernel& kernel, const Target& target) {
   auto packing = [&](Expr var) {
     double cost = 0;
     for (Expr node : kernel::post_order({roles.packed})) {
-      const bool loads = node.is(Kind::Load) || node.is(Kind::LoadNibble);
+      const bool loads = is_load(node);
       if (node.uses(var)) cost += loads ? access_cost(node[0], var, lanes) : cost_of(node);
     }
     return 2 + cost * static_cast<double>(round_up(var.extent(), lanes)) / static_cast<double>(var.extent());
@@ -160,11 +160,9 @@ class ContractionBuilder {
     const int64_t bytes = bytes_of(type_);
     panel_ = procedure_.add_scratch(round_up(steps_, lanes_) * pitch_ * bytes);
     totals_ = procedure_.add_scratch(round_up(slab_rows, 8) * pitch_ * bytes);
-    row_table_ = procedure_.add_scratch((block_rows_ + tile_) * 8);
+    row_table_ = procedure_.add_scratch(block_rows_ * 8);
     step_table_ = procedure_.add_scratch(steps_ * 8);
     header_ = procedure_.add_scratch(kHeaderFields * int64_t{8});
-
-    find_next_panel();
 
     const Expr slab = loop_var(pool_, ceil_div(block_rows_, slab_rows));
     const Expr rows_left = kernel::min_index(-first_row_ + rows_, block_rows_) - slab * slab_rows;
@@ -250,7 +248,7 @@ class ContractionBuilder {
   Block write_row_table() {
     Linear index(roles_.direct[0]);
     take_step_terms(index, roles_);
-    const Expr row = pool_.fresh_var(block_rows_ + tile_);  // One more tile, to be prefetched.
+    const Expr row = pool_.fresh_var(block_rows_);
     return build_nest(
                target_, {{row}},
                {store(row_table_, row, localize(kernel::min_index(first_row_ + row, rows_ - 1), {})(index.build()))})
@@ -264,39 +262,9 @@ class ContractionBuilder {
     const bool plain = stride_of(offset, loops.back().var).has_value();
     loops.back().lanes = plain ? std::min(lanes_within(loops.back().var.extent()), target_.lanes(Scalar::I64)) : 1;
     Block block = build_nest(target_, loops, {store(step_table_, step_, offset)}).loops();
-    auto field = [&](HeaderField name, Expr value) { return store(header_, pool_.index(name), value); };
-    const int64_t pieces = roles_.transposes ? std::bit_ceil(static_cast<uint64_t>(width_)) : kMostSteps * kMostSteps;
-    block.push_back(
-        {.stores = {field(kStepCount, -skipped_steps_ + steps_), field(kKeep, -kernel::min_index(step_block_, 1)),
-                    field(kNextStride, pool_.index(next_.stride)),
-                    field(kNextRowBits, pool_.index(std::countr_zero(static_cast<uint64_t>(pieces)))),
-                    field(kNextPieces, pool_.index(next_.pieces))}});
+    block.push_back({.stores = {store(header_, pool_.index(kStepCount), -skipped_steps_ + steps_),
+                                store(header_, pool_.index(kKeep), -kernel::min_index(step_block_, 1))}});
     return block;
-  }
-
-  // Finds where the packed operand's largest source goes on after this panel: in the next block of steps, or else
-  // in the next task's columns.
-  void find_next_panel() {
-    next_.start = {panel_, type_, pool_.index(0)};
-    Expr source;
-    for (Expr node : kernel::post_order({roles_.packed})) {
-      if (node.is(Kind::Load) && (!source || node->ints[0] > source->ints[0])) source = node;
-    }
-    if (!source || source->ints[0] * bytes_of(source->type) < target_.cache_bytes / 2) return;
-    const Expr last_step = kernel::Reduction(roles_.reduce).vars.back();
-    const auto stride = stride_of(source[0], roles_.transposes ? roles_.column : last_step);
-    if (!stride || stride_of(source[0], roles_.transposes ? last_step : roles_.column) != 1) return;
-
-    const Expr wraps = floor_div(step_block_ + 1, step_block_.extent());
-    Substitution first;
-    for (const Loop& loop : step_loops_) first.set(loop.var, pool_.index(0));
-    if (step_block_.is(Kind::Var)) first.set(step_block_, floor_mod(step_block_ + 1, step_block_.extent()));
-    next_.start = {static_cast<int>(source->imm), source->type, first(localize({}, wraps * width_)(source[0]))};
-    next_.stride = *stride * bytes_of(source->type);
-    const int64_t piece_bytes = pitch_ * bytes_of(type_);
-    next_.pieces = roles_.transposes ? ceil_div(steps_ * bytes_of(source->type), piece_bytes) *
-                                           std::bit_ceil(static_cast<uint64_t>(width_))
-                                     : steps_;
   }
 
   Block pack_by_columns() {
@@ -326,7 +294,7 @@ class ContractionBuilder {
     loops.back().lanes = lanes_within(loops.back().var.extent());
     Block block = build_nest(target_, loops, {store(stage, lane * kStageStride + step_, value)}).loops();
     block.push_back({.form = Statement::Form::Call,
-                     .value = pool_.index(0),
+
                      .end = pool_.index(ceil_div(steps_, lanes_)),
                      .callee = procedure_.add_helper({Helper::Job::Transpose, type_, roles_.vectors}),
                      .pointers = {{stage, type_, pool_.index(0)}, {panel_, type_, vector * lanes_}}});
@@ -336,19 +304,18 @@ class ContractionBuilder {
   Statement multiply(Expr first, Expr rows) {
     const Expr zero = pool_.index(0);
     return {.form = Statement::Form::Call,
-            .value = floor_div(first, tile_),
-            .end = floor_div(first + rows + (tile_ - 1), tile_),
+
+            .end = floor_div(rows + (tile_ - 1), tile_),
             .callee = procedure_.add_helper({kernel::Reduction(roles_.reduce).values[0].is(Kind::Mul)
                                                  ? Helper::Job::MultiplyTiles
                                                  : Helper::Job::MultiplyPairs,
                                              type_, roles_.vectors}),
             .pointers = {{static_cast<int>(roles_.direct->imm), type_, zero},
                          {panel_, type_, skipped_steps_ * pitch_},
-                         {totals_, type_, -first * pitch_},
-                         {row_table_, Scalar::I64, zero},
+                         {totals_, type_, zero},
+                         {row_table_, Scalar::I64, first},
                          {step_table_, Scalar::I64, skipped_steps_},
-                         {header_, Scalar::I64, zero},
-                         next_.start}};
+                         {header_, Scalar::I64, zero}}};
   }
 
   // The epilogue for `count` rows from `first`, if `is_last` is 1.
@@ -405,11 +372,6 @@ class ContractionBuilder {
   int64_t block_rows_ = 0;
   Expr first_row_;
   std::optional<Pieces> columns_;
-  struct {
-    Pointer start;
-    int64_t stride = 0;
-    int64_t pieces = 1;
-  } next_;
   int panel_ = 0, totals_ = 0, row_table_ = 0, step_table_ = 0, header_ = 0;
 };
 

@@ -15,15 +15,11 @@ int tile_rows(const Target& target, int vectors);
 // MultiplyTiles adds, to each tile of `totals` in its range of tasks, the product of the tile's rows and the panel.
 // The other operand stays where it is: its element for a row and a step is at rows[row] + steps[step]. That one
 // form covers matrices in any layout, convolutions and their gradients. MultiplyPairs does the same with MulPairs.
-// Meanwhile they prefetch the next tile's rows, and from kNext on, what the next panel will be packed from.
-enum TileArgument : uint8_t { kOperand, kPanel, kTotals, kRows, kSteps, kHeader, kNext, kTileArguments };
+enum TileArgument : uint8_t { kOperand, kPanel, kTotals, kRows, kSteps, kHeader, kTileArguments };
 
 enum HeaderField : uint8_t {
   kStepCount,
-  kKeep,         // 0 to start the totals from zero, or -1 to go on.
-  kNextPieces,   // How many pieces to prefetch, each as wide as a panel.
-  kNextRowBits,  // This many low bits of a piece's number give its row, and the rest its place in the row.
-  kNextStride,   // The bytes from row to row.
+  kKeep,  // 0 to start the totals from zero, or -1 to go on.
   kHeaderFields,
 };
 

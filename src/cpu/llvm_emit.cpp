@@ -250,10 +250,9 @@ class Emitter {
     return branch(value(in_range(first, size - node->lanes + 1)), plain, [&] { return masked(mask); });
   }
 
-  Value* prefetch(Value* pointer) {
-    return builder_.CreateIntrinsic(
-        llvm::Intrinsic::prefetch, {builder_.getPtrTy()},
-        {pointer, builder_.getInt32(0), builder_.getInt32(kSecondLevel), builder_.getInt32(1)});
+  void prefetch(Value* pointer) {
+    builder_.CreateIntrinsic(llvm::Intrinsic::prefetch, {builder_.getPtrTy()},
+                             {pointer, builder_.getInt32(0), builder_.getInt32(kSecondLevel), builder_.getInt32(1)});
   }
 
   Value* emit_library(Expr node) {
@@ -333,8 +332,6 @@ class Emitter {
     if (const Expr expanded = expand_for(target_, node)) return value(expanded, node->lanes);
     switch (node->kind) {
       case Kind::Load: return emit_load(node);
-      case Kind::Prefetch: return prefetch(address(static_cast<int>(node->imm), node->type, node[0]));
-      case Kind::After: return values(node->args, 1)[0];
       case Kind::Library: return emit_library(node);
       case Kind::Fold: return emit_fold(node);
       case Kind::Shuffle: return emit_shuffle(node);
@@ -410,7 +407,7 @@ class Emitter {
     }
     Value* callee = argument(procedure_.argument_count + call.callee);
     Value* end = value(call.end);
-    builder_.CreateCall(kernel_type(), callee, {array, value(call.value), end, function_->getArg(3)});
+    builder_.CreateCall(kernel_type(), callee, {array, builder_.getInt64(0), end, function_->getArg(3)});
   }
 
   // Emits `body` in a frame of its own that starts here.

@@ -26,7 +26,8 @@ struct LoopSize {
   bool fits = true;
 
   void add(const plan::Step& step) {
-    fits &= step.kind != StepKind::Routine && (step.kind != StepKind::Copy || step.bytes <= kLargestCopy);
+    fits &= step.kind != StepKind::Routine && step.kind != StepKind::Chain &&
+            (step.kind != StepKind::Copy || step.bytes <= kLargestCopy);
     if (step.kernel) {
       const double work = work_of(*step.kernel).operations;
       fits &= work <= kLargestKernel;
@@ -108,7 +109,7 @@ Statement NativeLoop::translate(const plan::Step& step, const Target& target, Pr
   if (step.kernel) {
     pool.reuse_vars(0);
     const kernel::Kernel kernel = import_kernel(*step.kernel, procedure.pool, buffers);
-    return {.form = Form::Scope, .bodies = {schedule_inline(kernel, target, is_scalar(*step.kernel))}};
+    return scope(schedule_inline(kernel, target, is_scalar(*step.kernel)));
   }
 
   const bool loops = step.kind == StepKind::While;

@@ -59,7 +59,7 @@ int Procedure::add_helper(Helper helper) {
 }
 
 Statement Procedure::for_tasks(Expr task, Block task_body) {
-  if (!task.is(Kind::Var)) return {.form = Statement::Form::Scope, .bodies = {std::move(task_body)}};
+  if (!task.is(Kind::Var)) return scope(std::move(task_body));
   tasks = task.extent();
   first_task = pool->fresh_var(tasks + 1);
   end_task = pool->fresh_var(tasks + 1);

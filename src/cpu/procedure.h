@@ -29,7 +29,7 @@ struct Statement {
     For,    // Runs bodies[0] for `var` from `value` up to `end`.
     Let,    // Runs bodies[0] with `var` as `value`.
     Scope,  // Runs bodies[0]. Nothing that it computes moves out of it.
-    Call,   // Calls helper number `callee` on `pointers`, for its tasks from `value` up to `end`.
+    Call,   // Calls helper number `callee` on `pointers`, for its tasks up to `end`.
     Copy,   // Copies `end` bytes, a constant, from pointers[0] to pointers[1].
     While,  // Runs bodies[0]; then, if `value` holds, runs bodies[1] and starts again.
     Case,   // Runs bodies[value], or the last.
@@ -46,6 +46,12 @@ struct Statement {
 inline Statement for_range(Expr var, Expr begin, Expr end, Block body) {
   return {.form = Statement::Form::For, .var = var, .value = begin, .end = end, .bodies = {std::move(body)}};
 }
+
+inline Statement let(Expr var, Expr value, Block body) {
+  return {.form = Statement::Form::Let, .var = var, .value = value, .bodies = {std::move(body)}};
+}
+
+inline Statement scope(Block body) { return {.form = Statement::Form::Scope, .bodies = {std::move(body)}}; }
 
 // Runs `body` for all of `var`, which may also be the constant 0.
 Block for_all(Expr var, Block body);

@@ -3,10 +3,7 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
-#include <cmath>
 
-#include "cpu/vector_cost.h"
 #include "kernel/index.h"
 #include "support/dtype.h"
 
@@ -20,153 +17,74 @@ using Order = Axis::Order;
 
 constexpr double kOperationsPerThread = 60000;  // Less than this is done sooner than it is handed over.
 constexpr int64_t kMostTasks = 256;
-constexpr int kRepeatedCode = 128;  // Instructions in all the copies of a reduction that speed alone calls for.
-constexpr int kMostUnrolledCode = 1200;
 constexpr int64_t kLine = 16;              // About how many elements a cache line holds.
 constexpr int64_t kCachedBytes = 1 << 18;  // Smaller buffers need no prefetching.
 
-bool has_scan(const Kernel& kernel) {
-  return std::ranges::any_of(kernel.stores, [](const kernel::Store& store) { return store.value.is(Kind::Scan); });
-}
-
-// The places of the axes that are short enough to unroll, from the innermost.
-std::vector<size_t> short_axes(const Kernel& kernel) {
-  std::vector<size_t> found;
-  int64_t copies = 1;
-  for (size_t i = kernel.axes.size(); i-- > 0;) {
-    const Axis& axis = kernel.axes[i];
-    if (axis.order == Order::Serial || copies * axis.var.extent() > kernel::kUnrolledPoints) continue;
-    copies *= axis.var.extent();
-    found.push_back(i);
-  }
-  return found;
-}
-
-class LoopChooser {
- public:
-  LoopChooser(const Kernel& kernel, const Target& target)
-      : kernel_(kernel),
-        target_(target),
-        roots_(roots_of(kernel.stores)),
-        nodes_(kernel::post_order(roots_)),
-        reductions_(kernel::outermost_reductions(roots_)),
-        size_(code_size(roots_)),
-        cost_(target) {
-    for (const Axis& axis : kernel.axes) loops_.push_back({axis.var});
-  }
-
-  std::vector<Loop> choose() && {
-    const size_t vector = choose_vector_axis();
-    int copies = 1;
-    for (size_t i : short_axes(kernel_)) {
-      const int extent = static_cast<int>(loops_[i].var.extent());
-      const bool helps = !reductions_.empty() || (vector < i && vector < loops_.size());
-      if (i == vector || !helps || size_ * copies * extent > kMostUnrolledCode) continue;
-      copies *= loops_[i].copies = extent;
-    }
-    if (vector == loops_.size()) return std::move(loops_);
-    if (reductions_.empty()) {
-      if (copies == 1) block_transposes(loops_[vector]);
-    } else {
-      fill_registers(loops_[vector], copies);
-    }
-    return std::move(loops_);
-  }
-
- private:
-  double cost_with(Expr var, int lanes) {
-    Exprs order;
-    for (const Loop& loop : loops_) order.push_back(loop.var);
-    double total = cost_.of(roots_, order, var, lanes);
-    const double steps = static_cast<double>(kernel_.points()) / (var ? static_cast<double>(var.extent()) : 1) *
-                         (var ? static_cast<double>(ceil_div(var.extent(), lanes)) : 1);
-    for (const kernel::Store& store : kernel_.stores)
-      total += steps * (1 + (var ? 1.5 * access_cost(store.index, var, lanes) : 1));
-    return total;
-  }
-
-  // The place of the axis, or the number of axes for none.
-  size_t choose_vector_axis() {
-    size_t best = loops_.size();
-    int best_lanes = 1;
-    double best_cost = cost_with({}, 1);
-    for (size_t i = loops_.size(); i-- > 0;) {
-      const bool scans = has_scan(kernel_) && i + 1 == loops_.size();
-      if (kernel_.axes[i].order == Order::Serial && !scans) continue;
-      const int lanes = lanes_for(target_, roots_, loops_[i].var);
-      const double cost = cost_with(loops_[i].var, lanes);
-      if (cost < best_cost) std::tie(best, best_lanes, best_cost) = std::tuple(i, lanes, cost);
-    }
-    if (best < loops_.size()) loops_[best].lanes = best_lanes;
-    return best;
-  }
-
-  // Where a load runs across the vector axis, square blocks are loaded along another axis and transposed.
-  void block_transposes(Loop& vector) {
-    constexpr int kSide = 8;
-    if (kernel_.points() < 4096 || size_ > 40 || vector.lanes < 4) return;
-    for (Expr node : nodes_) {
-      if (!node.is(Kind::Load) || std::abs(stride_of(node[0], vector.var).value_or(0)) <= 4) continue;
-      for (size_t i = 0; i < loops_.size(); ++i) {
-        Loop& other = loops_[i];
-        const int side = std::min(vector.lanes, kSide);
-        if (stride_of(node[0], other.var) != 1 || other.var.extent() < side || kernel_.axes[i].order != Order::Parallel)
-          continue;
-        vector.lanes = other.copies = side;
-        return;
-      }
-    }
-  }
-
-  // Gives the reductions that differ from lane to lane as many accumulators as pay.
-  void fill_registers(Loop& vector, int copies) {
-    const int room = std::max(target_.registers / 2 / copies, 1);
-    bool across = false;
-    int body = 0;
-    for (Expr reduce : reductions_) {
-      if (!reduce.uses(vector.var)) continue;
-      const int size = kernel::code_size({reduce});
-      body += size;
-      if (!cost_.own_var(reduce, vector.var, vector.lanes)) {
-        across = true;
-        continue;
-      }
-      // Each lane is then a copy of the reduction, and if that is long, a stream for the prefetcher to follow.
-      const int streams = kernel::Reduction(reduce).points() > 64 ? 8 : 16;
-      const auto most = static_cast<unsigned>(std::clamp(kRepeatedCode / (size * copies), 1, std::min(streams, room)));
-      vector.lanes = std::min(vector.lanes, static_cast<int>(std::bit_floor(most)));
-      return;
-    }
-    if (!across) return;
-    const int64_t vectors = std::max<int64_t>(vector.var.extent() / vector.lanes, 1);
-    const int affordable = std::min(kRepeatedCode / body, 3 * kRepeatedCode / size_);
-    vector.copies = static_cast<int>(std::max<int64_t>(std::min<int64_t>({room, 4, vectors, affordable}), 1));
-    while (vectors % vector.copies != 0 && vectors < int64_t{8} * vector.copies) --vector.copies;
-  }
-
-  const Kernel& kernel_;
-  const Target& target_;
-  Exprs roots_, nodes_, reductions_;
-  int size_;
-  VectorCost cost_;
-  std::vector<Loop> loops_;
-};
-
-// Rows that are chosen by indices in memory are fetched a few steps of the loop around them ahead.
+// The hardware's prefetchers miss short rows, if indices in memory choose them or several are reduced side by side.
 kernel::Stores with_rows_prefetched(const Kernel& kernel, const std::vector<Loop>& loops) {
   kernel::Stores stores = kernel.stores;
-  if (loops.size() < 2 || loops.back().lanes == 1 || loops.back().var.extent() > 16 * kLine) return stores;
-  const Expr row = loops[loops.size() - 2].var;
+  if (loops.empty() || loops.back().lanes == 1) return stores;
+  const Loop& last = loops.back();
   const Exprs nodes = kernel::post_order(roots_of(stores));
-  const bool indirect = std::ranges::any_of(nodes, [&](Expr node) { return node.is(Kind::ToIndex) && node.uses(row); });
-  for (kernel::Store& store : stores)
-    store.value = indirect && row.extent() > 1024 ? with_prefetch(store.value, row, 12) : store.value;
+  const Expr row = loops[loops.size() - (loops.size() > 1 ? 2 : 1)].var;
+  const bool indirect = row != last.var && row.extent() > 1024 && last.var.extent() <= 16 * kLine &&
+                        std::ranges::any_of(nodes, [&](Expr node) { return node.is(Kind::ToIndex) && node.uses(row); });
+  const bool side_by_side = std::ranges::any_of(nodes, [&](Expr node) {
+    return node.is(Kind::Reduce) && node.uses(last.var) && kernel::Reduction(node).points() >= 4 * kLine;
+  });
+  for (kernel::Store& store : stores) {
+    if (indirect) store.value = with_prefetch(store.value, row, 12);
+    if (side_by_side && !indirect) store.value = with_prefetch(store.value, last.var, int64_t{2} * last.lanes);
+  }
   return stores;
 }
 
 Nest nest_for(const Kernel& kernel, const std::vector<Loop>& loops, const Target& target) {
   const bool scans = !loops.empty() && loops.back().lanes > 1 && kernel.axes.back().order == Order::Serial;
   return build_nest(target, loops, with_rows_prefetched(kernel, loops), {.once = kernel.in_place, .scans = scans});
+}
+
+// An elementary function of the last axis that a reduction over the same row computes too, such as softmax's
+// exponential, and its twin in that reduction.
+std::pair<Expr, Expr> find_repeated_function(const Kernel& kernel) {
+  const Expr column = kernel.axes.back().var;
+  const Exprs roots = roots_of(kernel.stores);
+  for (Expr node : kernel::post_order(roots, [](Expr other) { return !other.is(Kind::Reduce); })) {
+    if (!node.is(Kind::Math) || !node.uses(column)) continue;
+    for (Expr reduce : kernel::outermost_reductions(roots)) {
+      const auto vars = kernel::Reduction(reduce).vars;
+      if (reduce.uses(column) || vars.size() != 1 || vars[0].extent() != column.extent()) continue;
+      const Expr twin = kernel::Substitution(column, vars[0])(node);
+      const Exprs inside = kernel::post_order({reduce});
+      if (std::ranges::find(inside, twin) != inside.end()) return {node, twin};
+    }
+  }
+  return {};
+}
+
+// The kernel with such a function computed once for each row, into scratch.
+std::optional<Nest> nest_with_kept_row(const Kernel& kernel, const std::vector<Loop>& loops, const Target& target,
+                                       Procedure& procedure) {
+  if (loops.empty() || loops.back().lanes == 1) return std::nullopt;
+  const Expr column = loops.back().var;
+  const int64_t length = column.extent();
+  const bool plain = std::ranges::all_of(loops, [](const Loop& loop) { return loop.copies == 1; });
+  if (!plain || length < 4 * kLine || length > kCachedBytes / 4) return std::nullopt;
+  const auto [function, twin] = find_repeated_function(kernel);
+  if (!function) return std::nullopt;
+
+  const int row = procedure.add_scratch(length * bytes_of(function->type));
+  kernel::Substitution kept(function, load(row, function->type, length, column));
+  for (Expr node : kernel::post_order({twin})) {
+    if (node.is(Kind::Var) && twin.uses(node) && !function.uses(node))
+      kept.set(twin, load(row, function->type, length, node));
+  }
+  Nest nest;
+  for (const Loop& loop : std::span(loops).first(loops.size() - 1)) nest.counters.push_back(loop.var);
+  nest.write = build_nest(target, {loops.back()}, {{row, column, function, kernel.pool->boolean(true)}}).loops();
+  nest.write.push_back(
+      scope(build_nest(target, {loops.back()}, substitute(kernel.stores, kept), {.once = kernel.in_place}).loops()));
+  return nest;
 }
 
 // How many of the outer loops threads can share out without repeating a reduction.
@@ -198,10 +116,6 @@ Kernel with_parallel_parts(Kernel kernel, const Target& target) {
   for (kernel::Store& store : kernel.stores) store.guard = store.guard & pieces.is_fresh(offset);
   kernel.axes.insert(kernel.axes.begin(), {pieces.number, Order::Parallel});
   return kernel;
-}
-
-Statement let(Expr var, Expr value, Block body) {
-  return {.form = Statement::Form::Let, .var = var, .value = value, .bodies = {std::move(body)}};
 }
 
 // Makes tasks of the nest's outer loops, and of runs of the next one if those are too few.
@@ -247,8 +161,8 @@ int64_t grain_for(int64_t tasks, double operations) {
 Expr with_prefetch(Expr root, Expr var, int64_t steps) {
   kernel::Substitution later(var, var + steps);
   return kernel::Substitution([&](Expr node, std::span<const Expr> args) -> Expr {
-    if (!node.is(Kind::Load) && !node.is(Kind::LoadNibble)) return {};
-    const bool far = node[0].uses(var) && std::abs(stride_of(node[0], var).value_or(kLine)) >= kLine;
+    if (!is_load(node)) return {};
+    const bool far = node[0].uses(var) && std::abs(stride_of(node[0], var).value_or(kLine)) >= kLine / 2;
     if (!far || node->ints[0] * bytes_of(node->type) < kCachedBytes) return {};
     return make(node->kind, node->type, std::array{args[0], later(node[0])}, node->imm, node->ints);
   })(root);
@@ -259,16 +173,18 @@ Procedure schedule(const Kernel& whole, const Target& target) {
   const kernel::Work work = work_of(whole);
   const double operations = work.operations + work.bytes / 2;
   const Kernel kernel = operations > 8 * kOperationsPerThread ? with_parallel_parts(whole, target) : whole;
-  const std::vector<Loop> loops = LoopChooser(kernel, target).choose();
+  const std::vector<Loop> loops = choose_loops(kernel, target);
   if (std::optional<Procedure> streamed = schedule_streaming(kernel, loops, target)) return std::move(*streamed);
 
   Procedure procedure(kernel.pool, kernel.buffer_count);
-  share_out(procedure, nest_for(kernel, loops, target), parallel_depth(kernel), operations);
+  const std::optional<Nest> kept = nest_with_kept_row(kernel, loops, target, procedure);
+  const Nest nest = kept ? *kept : nest_for(kernel, loops, target);
+  share_out(procedure, nest, std::min(parallel_depth(kernel), nest.counters.size()), operations);
   return procedure;
 }
 
 Block schedule_inline(const Kernel& kernel, const Target& target, bool scalar) {
-  if (!scalar) return nest_for(kernel, LoopChooser(kernel, target).choose(), target).loops();
+  if (!scalar) return nest_for(kernel, choose_loops(kernel, target), target).loops();
   std::vector<Loop> loops;
   for (const Axis& axis : kernel.axes) {
     loops.push_back({axis.var, 1, axis.order == Order::Serial ? 1 : static_cast<int>(axis.var.extent())});

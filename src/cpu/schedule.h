@@ -15,6 +15,9 @@ Procedure schedule(const kernel::Kernel& kernel, const Target& target);
 // The kernel as loops on one thread, to be part of a larger procedure. If `scalar`, as straight-line scalar code.
 Block schedule_inline(const kernel::Kernel& kernel, const Target& target, bool scalar);
 
+// The lanes and copies for each of the kernel's axes, in the general schedule.
+std::vector<Loop> choose_loops(const kernel::Kernel& kernel, const Target& target);
+
 // A sum of products over many rows and columns, in register tiles over a packed operand.
 std::optional<Procedure> schedule_contraction(const kernel::Kernel& kernel, const Target& target);
 

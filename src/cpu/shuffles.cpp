@@ -272,7 +272,7 @@ Stores use_whole_vectors(const Stores& stores, const Target& target) {
           kernel::Substitution(source->second, from_index(node.pool().lane(kTableSize), Scalar::I32))(node);
       return make(Kind::Lookup, Scalar::F32, {rewrite(table), nibbles.is(Kind::And) ? nibbles[0] : nibbles});
     }
-    if (!node.is(Kind::Load) && !node.is(Kind::LoadNibble)) return {};
+    if (!is_load(node)) return {};
     // A prefetch is of one place, and pays only for lanes that lie together.
     Exprs places = {args[0]};
     if (args.size() > 1 && is_contiguous(args[1])) places.push_back(args[1] - node.pool().lane(args[1]->lanes));

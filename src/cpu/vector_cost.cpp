@@ -60,7 +60,7 @@ double VectorCost::of(const Exprs& roots, const Exprs& loops, Expr var, int lane
     const bool vector = var && node.uses(var);
     double each = cost_of(node);
     if (node.is(Kind::Reduce)) each = choose(node, vector ? var : Expr(), vector ? lanes : 1).cost;
-    if (vector && (node.is(Kind::Load) || node.is(Kind::LoadNibble))) each = access_cost(node[0], var, lanes);
+    if (vector && is_load(node)) each = access_cost(node[0], var, lanes);
     total += each * runs(node->vars, loops, var, lanes);
   }
   return total;

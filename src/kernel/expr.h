@@ -51,9 +51,6 @@ enum class Kind : uint8_t {
   Load,
   LoadNibble,   // The same for 4-bit elements, zero-extended to I32.
 
-  Prefetch,     // Of element args[0] of buffer imm, wherever that is. It has no value.
-  After,        // args[0], once the Prefetch nodes args[1...] have run.
-
   Reduce,       // See Reduction.
   Scan,         // args[0] combined with args[1] by the Kind imm, where args[0] is the previous iteration's result.
   Fold,         // A loop: its variable, its count, n first values, n next ones from placeholders of imm lanes.
@@ -169,6 +166,7 @@ inline Expr bitcast(Expr x, Scalar type) { return make(Kind::Bitcast, type, {x})
 inline Expr bits(Expr x) { return bitcast(x, integer_of(bits_of(x->type))); }
 inline Expr result(Expr loop, int index, Scalar type) { return make(Kind::Result, type, {loop}, index); }
 Expr load(int buffer, Scalar type, int64_t size, Expr index, bool written = false);
+inline bool is_load(Expr node) { return node.is(Kind::Load) || node.is(Kind::LoadNibble); }
 Expr permute(Expr a, Expr b, const std::vector<int64_t>& lanes);
 
 inline Expr operator+(Expr a, Expr b) { return binary(Kind::Add, a, b); }

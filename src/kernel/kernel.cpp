@@ -9,11 +9,6 @@
 #include <map>
 
 namespace canter::kernel {
-namespace {
-
-bool is_load(Expr node) { return node.is(Kind::Load) || node.is(Kind::LoadNibble); }
-
-}  // namespace
 
 Exprs roots_of(const Stores& stores) {
   Exprs roots;
@@ -44,6 +39,7 @@ Kernel import_kernel(const Kernel& kernel, std::shared_ptr<Pool> pool, const std
     return make(node->kind, node->type, args, is_load(node) ? rename(node->imm) : node->imm, node->ints);
   });
   for (Axis& axis : copy.axes) axis.var = import(axis.var);
+  copy.tile = import(kernel.tile);
   copy.stores = substitute(kernel.stores, import);
   for (Store& store : copy.stores) store.buffer = rename(store.buffer);
   return copy;
@@ -112,8 +108,9 @@ Work work_of(const Kernel& kernel) {
   }
   for (const auto& [buffer, bytes] : bytes_read) work.bytes += bytes;
   for (const Store& store : kernel.stores) {
-    work.operations += static_cast<double>(kernel.points());
-    work.bytes += static_cast<double>(kernel.points()) * bytes_of(store.value->type);
+    const auto count = static_cast<double>(kernel.points() * (kernel.tile ? kernel.tile.extent() : 1));
+    work.operations += count;
+    work.bytes += count * bytes_of(store.value->type);
   }
   return work;
 }
@@ -124,7 +121,8 @@ Fingerprint fingerprint(std::span<const int64_t> words) {
 }
 
 Fingerprint fingerprint(const Kernel& kernel) {
-  std::vector<int64_t> words = {kernel.buffer_count, kernel.in_place ? 1 : 0, std::ssize(kernel.axes)};
+  std::vector<int64_t> words = {kernel.buffer_count, kernel.in_place ? 1 : 0, kernel.tile ? kernel.tile->imm : -1,
+                                kernel.tile ? kernel.tile.extent() : 0, std::ssize(kernel.axes)};
   for (const Axis& axis : kernel.axes) {
     words.insert(words.end(), {axis.var->imm, axis.var.extent(), static_cast<int64_t>(axis.order)});
   }

@@ -39,6 +39,7 @@ struct Kernel {
   int buffer_count = 0;
   std::vector<Axis> axes;
   Stores stores;
+  Expr tile;  // If the kernel is one of a tiled chain, the variable for the tile's number. It is not among the axes.
   bool in_place = false;  // It reads what it writes, so no point may run twice.
 
   int64_t points() const;

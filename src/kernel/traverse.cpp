@@ -15,7 +15,7 @@ constexpr std::array kKindNames = {
     "add", "sub", "mul", "div", "udiv", "rem", "urem", "min", "max", "umin", "umax", "and", "or", "xor", "shl", "shr",
     "sar", "mulpairs", "neg", "abs", "sqrt", "floor", "ceil", "trunc", "roundeven", "popcnt", "clz", "muladd", "scale",
     "eq", "ne", "lt", "le", "ult", "ule", "select", "cast", "ucast", "bitcast", "halftofloat", "floattohalf",
-    "math", "library", "load", "loadnibble", "prefetch", "after", "reduce", "scan", "fold", "result", "lookup", "shuffle"};
+    "math", "library", "load", "loadnibble", "reduce", "scan", "fold", "result", "lookup", "shuffle"};
 // clang-format on
 static_assert(kKindNames.size() == static_cast<size_t>(Kind::Shuffle) + 1);
 
@@ -99,7 +99,7 @@ std::string ExprPrinter::print(Expr expr, std::string& text, const std::string& 
     std::string name = inline_form(node, args);
     if (name.empty()) {
       name = fmt::format("%{}", node->id);
-      const bool loads = node.is(Kind::Load) || node.is(Kind::LoadNibble);
+      const bool loads = is_load(node);
       const std::string detail = node->imm != 0 || loads ? fmt::format("<{}>", node->imm) : "";
       const std::string lanes = node->lanes > 1 ? fmt::format("x{}", node->lanes) : "";
       text += fmt::format("{}{}: {}{} = {}{}({})\n", indent, name, kScalarNames[static_cast<size_t>(node->type)], lanes,

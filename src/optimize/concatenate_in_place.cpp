@@ -12,8 +12,10 @@ bool is_worth_fusing(const Node& node) {
   const int64_t dimension = node.attributes.integer("dimension");
   const int64_t run = product(Ints(shape.begin() + dimension, shape.end()));
   const auto parts = std::ssize(node.operands);
-  return run <= 8 || (node.type().size() <= 16) || (parts <= 4 && node.type().size() <= 16384) ||
-         (parts <= 4 && run < 16 * parts);
+  const bool only_loads =
+      std::ranges::all_of(node.operands, [](Value part) { return info(part.node->op).kind == OpKind::View; });
+  return (only_loads && parts <= 3) || run <= 8 || (node.type().size() <= 16) ||
+         (parts <= 4 && node.type().size() <= 16384) || (parts <= 4 && run < 16 * parts);
 }
 
 }  // namespace

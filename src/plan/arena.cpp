@@ -29,6 +29,7 @@ class Lifetimes {
         lifetime = {std::min(lifetime.first, start), start};
         touched_.push_back(slot.storage);
       }
+      if (step.kind == Step::Kind::Chain) continue;
       for (const std::vector<Step>& body : step.bodies) walk(body);
       if (step.kind != Step::Kind::While) continue;
       // What a loop reads from before it must last for all its iterations.

@@ -120,7 +120,8 @@ Expr power(Expr x, Expr y) {
   // pow() treats -0 and -infinity as positive where a square root would not.
   const Expr base = root ? select(equal(x, x.like(-kInfinity)), x.like(kInfinity), x + x.like(0)) : x;
   Expr result = root ? unary(Kind::Sqrt, base) : x.like(1);
-  if (twice == -4) return (x.like(1) / x) * (x.like(1) / x);
+  // The plain power could overflow where its inverse is subnormal.
+  if (twice < -2) return x.like(1) / base / (root ? result : base);
   for (int i = 0; i < halves / 2; ++i) result = base * result;
   return twice < 0 ? x.like(1) / result : result;
 }
@@ -128,6 +129,11 @@ Expr power(Expr x, Expr y) {
 Expr round_away(Expr x) {
   const Expr whole = unary(Kind::Trunc, x);
   return select(unary(Kind::Abs, x - whole) >= x.like(0.5), whole + with_sign_of(x.like(1), x), whole);
+}
+
+Expr logistic(Expr x) {
+  const Expr small = math(MathFunction::Exp, {-unary(Kind::Abs, x)});
+  return select(x < x.like(0), small, x.like(1)) / (small + x.like(1));
 }
 
 Expr real_op(Op op, Expr a, Expr b) {
@@ -141,7 +147,7 @@ Expr real_op(Op op, Expr a, Expr b) {
     case Op::Sign: return select(unary(Kind::Abs, a) > a.like(0), with_sign_of(a.like(1), a), a);
     case Op::Sqrt: return unary(Kind::Sqrt, a);
     case Op::Rsqrt: return a.like(1) / unary(Kind::Sqrt, a);
-    case Op::Logistic: return a.like(1) / (math(MathFunction::Exp, {-a}) + a.like(1));
+    case Op::Logistic: return logistic(a);
     case Op::Cbrt: return math(MathFunction::Cbrt, {a});
     case Op::Cosine: return math(MathFunction::Cos, {a});
     case Op::Erf: return math(MathFunction::Erf, {a});

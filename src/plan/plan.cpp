@@ -10,7 +10,7 @@ namespace {
 
 std::string to_string(const Plan& plan, Slot slot) {
   const Storage& storage = plan.storages[slot.storage];
-  constexpr std::array kNames = {"argument", "result", "constant", "temporary"};
+  constexpr std::array kNames = {"argument", "result", "constant", "temporary", "tile"};
   const bool numbered = storage.kind == Storage::Kind::Argument || storage.kind == Storage::Kind::Result;
   const std::string name =
       kNames[static_cast<size_t>(storage.kind)] + std::to_string(numbered ? storage.index : slot.storage);
@@ -18,7 +18,7 @@ std::string to_string(const Plan& plan, Slot slot) {
 }
 
 void print(const Plan& plan, const std::vector<Step>& steps, const std::string& indent, std::string& text) {
-  constexpr std::array kNames = {"kernel", "copy", "routine", "while", "case"};
+  constexpr std::array kNames = {"kernel", "copy", "routine", "while", "case", "chain"};
   for (const Step& step : steps) {
     text += indent + kNames[static_cast<size_t>(step.kind)];
     if (step.kind == Step::Kind::Copy) text += fmt::format(" of {} bytes", step.bytes);
@@ -47,6 +47,7 @@ Plan make_plan(const Module& module, const Region& body, const std::vector<int>&
   dump.stage("write-kernels", [&] { tasks = lower(body, fusion); });
   dump.stage("order-kernels", [&] { order_tasks(tasks, targets); });
   dump.stage("assign-storage", [&] { plan = assign_storage(tasks, result_aliases); });
+  dump.stage("tile-chains", [&] { tile_chains(plan); });
   dump.stage("lay-out-arena", [&] { lay_out_arena(plan); }, [&] { return to_string(plan); });
   return plan;
 }

@@ -12,7 +12,13 @@
 namespace canter::plan {
 
 struct Storage {
-  enum class Kind : uint8_t { Argument, Result, Constant, Temporary };
+  enum class Kind : uint8_t {
+    Argument,
+    Result,
+    Constant,
+    Temporary,
+    Tile
+  };  // A Tile lives within one tile of a Chain.
 
   Kind kind = Kind::Temporary;
   int64_t bytes = 0;
@@ -27,9 +33,10 @@ struct Slot {
   bool operator==(const Slot&) const = default;
 };
 
-// The kinds and their slots are those of runtime/program.h, but a kernel's slots are its buffers.
+// The kinds and their slots are those of runtime/program.h, but a kernel's slots are its buffers. A Chain runs the
+// kernels of its one body in order for each tile, and its tiles in any order; its slots are theirs, less the Tiles.
 struct Step {
-  enum class Kind : uint8_t { Kernel, Copy, Routine, While, Case };
+  enum class Kind : uint8_t { Kernel, Copy, Routine, While, Case, Chain };
 
   Kind kind = Kind::Kernel;
   const Node* node = nullptr;
@@ -52,6 +59,10 @@ struct TaskList;
 
 // Gives every value storage, updating in place where nothing reads the old contents later, and copying elsewhere.
 Plan assign_storage(TaskList& list, const std::vector<int>& result_aliases);
+
+// Makes a Chain of consecutive kernels that hand large arrays on block by block, such as those of attention, so that
+// only a block of each is ever in memory.
+void tile_chains(Plan& plan);
 
 // Gives temporaries offsets, so that those alive at the same time do not overlap.
 void lay_out_arena(Plan& plan);

@@ -22,7 +22,8 @@ void for_each_slot(std::vector<Step>& steps, const std::function<void(Slot&)>& v
 
 // Whether the step may write `written` in the very memory of `read`.
 bool may_overwrite(const Step& step, int read, int written) {
-  if (step.kind != Step::Kind::Kernel) return false;
+  // A vectorised scan may read again the elements just before its last few.
+  if (step.kind != Step::Kind::Kernel || step.node->op == Op::Scan) return false;
   const auto output = std::ranges::find(step.slots, written, &Slot::storage);
   if (output == step.slots.end()) return false;
   for (auto slot = step.slots.begin(); slot != step.slots.end(); ++slot) {

@@ -132,6 +132,12 @@ TEST(RandomPrograms, AreValidAndUseEveryCoreOp) {
 TEST(RandomPrograms, AgreeOnThisCpu) { compare_programs("", 0, 800); }
 
 #ifdef __x86_64__
+TEST(RandomPrograms, CompileForAArch64) {
+  for (uint64_t seed = 300'000; seed < 300'150; ++seed) {
+    EXPECT_NO_THROW(compile(build(make_recipe(seed)).module, {.cpu = "aarch64"})) << "seed " << seed;
+  }
+}
+
 TEST(RandomPrograms, AgreeWithSse4) { compare_programs("x86-64-v2", 100'000, 200); }
 
 TEST(RandomPrograms, AgreeWithAvx2) {

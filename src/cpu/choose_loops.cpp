@@ -1,0 +1,159 @@
+// choose_loops(): which axis to vectorise, and which to unroll.
+#include <algorithm>
+#include <bit>
+
+#include "cpu/schedule.h"
+#include "cpu/vector_cost.h"
+#include "kernel/index.h"
+
+namespace canter::cpu {
+namespace {
+
+using kernel::Axis;
+using kernel::ceil_div;
+using kernel::Kernel;
+using Order = Axis::Order;
+
+constexpr int kRepeatedCode = 128;  // Instructions in all the copies of a reduction that speed alone calls for.
+constexpr int kMostUnrolledCode = 1200;
+
+bool has_scan(const Kernel& kernel) {
+  return std::ranges::any_of(kernel.stores, [](const kernel::Store& store) { return store.value.is(Kind::Scan); });
+}
+
+bool is_scatter(const Kernel& kernel) {
+  return !has_scan(kernel) && std::ranges::count(kernel.axes, Order::Serial, &Axis::order) > 0;
+}
+
+// The places of the axes that are short enough to unroll, from the innermost.
+std::vector<size_t> short_axes(const Kernel& kernel) {
+  std::vector<size_t> found;
+  int64_t copies = 1;
+  for (size_t i = kernel.axes.size(); i-- > 0;) {
+    const Axis& axis = kernel.axes[i];
+    if (axis.order == Order::Serial || copies * axis.var.extent() > kernel::kUnrolledPoints) continue;
+    copies *= axis.var.extent();
+    found.push_back(i);
+  }
+  return found;
+}
+
+class LoopChooser {
+ public:
+  LoopChooser(const Kernel& kernel, const Target& target)
+      : kernel_(kernel),
+        target_(target),
+        roots_(roots_of(kernel.stores)),
+        nodes_(kernel::post_order(roots_)),
+        reductions_(kernel::outermost_reductions(roots_)),
+        size_(code_size(roots_)),
+        cost_(target) {
+    for (const Axis& axis : kernel.axes) loops_.push_back({axis.var});
+  }
+
+  std::vector<Loop> choose() && {
+    const size_t vector = choose_vector_axis();
+    int copies = 1;
+    for (size_t i : short_axes(kernel_)) {
+      const int extent = static_cast<int>(loops_[i].var.extent());
+      const bool helps = !reductions_.empty() || (vector < i && vector < loops_.size());
+      if (i == vector || !helps || size_ * copies * extent > kMostUnrolledCode) continue;
+      copies *= loops_[i].copies = extent;
+    }
+    if (vector == loops_.size()) return std::move(loops_);
+    if (reductions_.empty()) {
+      if (copies == 1) block_transposes(loops_[vector]);
+    } else {
+      fill_registers(loops_[vector], copies);
+    }
+    return std::move(loops_);
+  }
+
+ private:
+  double cost_with(Expr var, int lanes) {
+    Exprs order;
+    for (const Loop& loop : loops_) order.push_back(loop.var);
+    double total = cost_.of(roots_, order, var, lanes);
+    const double steps = static_cast<double>(kernel_.points()) / (var ? static_cast<double>(var.extent()) : 1) *
+                         (var ? static_cast<double>(ceil_div(var.extent(), lanes)) : 1);
+    for (const kernel::Store& store : kernel_.stores)
+      total += steps * (1 + (var ? 1.5 * access_cost(store.index, var, lanes) : 1));
+    return total;
+  }
+
+  // The place of the axis, or the number of axes for none.
+  size_t choose_vector_axis() {
+    size_t best = loops_.size();
+    int best_lanes = 1;
+    double best_cost = cost_with({}, 1);
+    for (size_t i = loops_.size(); i-- > 0;) {
+      const bool scans = has_scan(kernel_) && i + 1 == loops_.size();
+      if (kernel_.axes[i].order == Order::Serial && !scans) continue;
+      // Updating through gathers and scatters is slower than one element at a time.
+      if (is_scatter(kernel_) && stride_of(kernel_.stores[0].index, loops_[i].var) != 1) continue;
+      const int lanes = lanes_for(target_, roots_, loops_[i].var);
+      const double cost = cost_with(loops_[i].var, lanes);
+      if (cost < best_cost) std::tie(best, best_lanes, best_cost) = std::tuple(i, lanes, cost);
+    }
+    if (best < loops_.size()) loops_[best].lanes = best_lanes;
+    return best;
+  }
+
+  // Where a load runs across the vector axis, square blocks are loaded along another axis and transposed.
+  void block_transposes(Loop& vector) {
+    constexpr int kSide = 8;
+    if (kernel_.points() < 4096 || size_ > 40 || vector.lanes < 4) return;
+    for (Expr node : nodes_) {
+      if (!node.is(Kind::Load) || std::abs(stride_of(node[0], vector.var).value_or(0)) <= 4) continue;
+      for (size_t i = 0; i < loops_.size(); ++i) {
+        Loop& other = loops_[i];
+        const int side = std::min(vector.lanes, kSide);
+        if (stride_of(node[0], other.var) != 1 || other.var.extent() < side || kernel_.axes[i].order != Order::Parallel)
+          continue;
+        vector.lanes = other.copies = side;
+        return;
+      }
+    }
+  }
+
+  // Gives the reductions that differ from lane to lane as many accumulators as pay.
+  void fill_registers(Loop& vector, int copies) {
+    const int room = std::max(target_.registers / 2 / copies, 1);
+    bool across = false;
+    int body = 0;
+    for (Expr reduce : reductions_) {
+      if (!reduce.uses(vector.var)) continue;
+      const int size = kernel::code_size({reduce});
+      body += size;
+      if (!cost_.own_var(reduce, vector.var, vector.lanes)) {
+        across = true;
+        continue;
+      }
+      // Each lane is then a copy of the reduction, and if that is long, a stream for the prefetcher to follow.
+      const int streams = kernel::Reduction(reduce).points() > 64 ? 8 : 16;
+      const auto most = static_cast<unsigned>(std::clamp(kRepeatedCode / (size * copies), 1, std::min(streams, room)));
+      vector.lanes = std::min(vector.lanes, static_cast<int>(std::bit_floor(most)));
+      return;
+    }
+    if (!across) return;
+    const int64_t vectors = std::max<int64_t>(vector.var.extent() / vector.lanes, 1);
+    const int affordable = std::min(kRepeatedCode / body, 3 * kRepeatedCode / size_);
+    vector.copies = static_cast<int>(std::max<int64_t>(std::min<int64_t>({room, 4, vectors, affordable}), 1));
+    while (vectors % vector.copies != 0 && vectors < int64_t{8} * vector.copies) --vector.copies;
+  }
+
+  const Kernel& kernel_;
+  const Target& target_;
+  Exprs roots_, nodes_, reductions_;
+  int size_;
+  VectorCost cost_;
+  std::vector<Loop> loops_;
+};
+
+}  // namespace
+
+std::vector<Loop> choose_loops(const Kernel& kernel, const Target& target) {
+  return LoopChooser(kernel, target).choose();
+}
+
+}  // namespace canter::cpu

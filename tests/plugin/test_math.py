@@ -1,0 +1,62 @@
+"""The inline elementary functions, against NumPy in a wider type, over the whole range of their arguments."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+MOST_ULPS = 3
+UNARY = ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"]
+
+
+def samples(dtype, seed=0):
+    rng, limits = np.random.default_rng(seed), np.finfo(dtype)
+    anywhere = rng.integers(0, 256, 50_000 * limits.bits // 8, np.uint8).view(dtype)
+    near = rng.standard_normal(150_000) * 10.0 ** rng.integers(-2, 5, 150_000)
+    edges = [0, 1, 0.5, 2, np.inf, np.nan, limits.max, limits.tiny, limits.smallest_subnormal, np.log(limits.max)]
+    zeros_of_sine = np.arange(1, 20_000) * (np.pi / 2)
+    return rng.permutation(np.concatenate([anywhere, near, edges, np.negative(edges), zeros_of_sine], dtype=dtype))
+
+
+def assert_accurate(function, exact, *arguments):
+    dtype = arguments[0].dtype
+    actual = np.asarray(jax.jit(function)(*arguments))
+    with np.errstate(all="ignore"):
+        wide = exact(*(x.astype(np.longdouble) for x in arguments))
+        rounded = wide.astype(dtype)
+        ulps = np.abs(actual - wide) / np.spacing(np.minimum(np.abs(rounded), np.finfo(dtype).max / 1.5))
+    special = ~np.isfinite(rounded)
+    np.testing.assert_array_equal(actual[special], rounded[special])
+    np.testing.assert_array_equal(np.signbit(actual[wide == 0]), np.signbit(wide[wide == 0]))
+    worst = np.argmax(np.where(special, 0, np.nan_to_num(ulps, nan=np.inf)))
+    assert ulps[worst] <= MOST_ULPS, [x[worst] for x in arguments]
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", UNARY)
+def test_unary(name, dtype):
+    assert_accurate(getattr(lax, name), getattr(np, name), samples(dtype))
+
+
+@pytest.mark.parametrize(
+    ("function", "exact"), [(lax.erf, np.vectorize(math.erf)), (lax.tan, np.tan), (lax.cbrt, np.cbrt)]
+)
+def test_unary_that_is_inline_in_f32_alone(function, exact):
+    assert_accurate(function, exact, samples(np.float32))
+
+
+@pytest.mark.parametrize(("function", "exact"), [(lax.atan2, np.arctan2), (lax.pow, np.power)])
+def test_binary(function, exact):
+    assert_accurate(function, exact, samples(np.float32), samples(np.float32, seed=1))
+
+
+@pytest.mark.parametrize("exponent", [-2, -1.5, -1, -0.5, 0, 0.5, 1.5, 2, 3])
+def test_constant_powers(exponent):
+    def power(x):
+        return lax.pow(x, jnp.full_like(x, exponent))
+
+    assert_accurate(power, lambda x: np.power(x, np.full_like(x, exponent)), samples(np.float32))

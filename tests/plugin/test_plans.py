@@ -1,0 +1,118 @@
+"""How many kernels and copies, and how much memory, typical programs get. CANTER_DUMP shows them."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from reference import normal
+
+
+class Plan:
+    def __init__(self, folder):
+        (text,) = (path.read_text() for path in folder.glob("*-lay-out-arena.txt"))
+        lines = [line.split() for line in text.splitlines()]
+        self.arena_bytes = int(lines[0][2])
+        self.kernels = sum(line[:1] == ["kernel"] for line in lines)
+        self.copied_bytes = sum(int(line[2]) for line in lines if line[:1] == ["copy"])
+        self.procedures = [path.stem.rsplit("_", 1)[0] for path in folder.glob("*.ll")]
+        self.code = {path.name for path in folder.glob("*.bin")}
+        self.times = (folder / "times.txt").read_text()
+
+
+@pytest.fixture
+def plan(tmp_path_factory, monkeypatch):
+    def make(function, *arguments, **options):
+        folder = tmp_path_factory.mktemp("dump")
+        monkeypatch.setenv("CANTER_DUMP", str(folder))
+        jax.jit(function, **options).lower(*arguments).compile()
+        (program,) = folder.iterdir()
+        return Plan(program)
+
+    return make
+
+
+def layer_norm(x):
+    centred = x - x.mean(-1, keepdims=True)
+    return centred * lax.rsqrt((centred**2).mean(-1, keepdims=True) + 1e-5)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        jax.nn.softmax,
+        layer_norm,
+        lambda x: jnp.tanh(x.T.reshape(50, -1)[::-1, 3:] * 2),
+        lambda x: jax.nn.gelu(x @ x.T + 1),
+        lambda x: (jnp.exp(x) + 1, jnp.exp(x) * 2),
+        lambda x: x.argmax(-1),
+    ],
+)
+def test_one_kernel_and_no_temporaries(plan, function):
+    result = plan(function, normal(200, 300))
+    assert (result.kernels, result.arena_bytes, result.copied_bytes) == (1, 0, 0)
+    assert "fuse" in result.times
+
+
+@pytest.mark.parametrize("rows", [1, 100])
+def test_dequantised_weights_are_never_written_out(plan, rows):
+    def linear(x, q, scale):
+        return x @ (q.astype(jnp.float32) * scale).reshape(len(q), -1).T
+
+    result = plan(linear, normal(rows, 512), np.ones((1024, 8, 64), jnp.int4), normal(1024, 8, 1))
+    assert (result.kernels, result.arena_bytes) == (1, 0)
+
+
+def test_attention_keeps_no_scores(plan):
+    x = normal(8, 1024, 32)
+    assert plan(lambda q, k, v: jax.nn.softmax(q @ k.mT) @ v, x, x, x).arena_bytes == 0
+
+
+def test_equal_layers_compile_once(plan):
+    def network(x, weights):
+        for w in weights:
+            x = layer_norm(jnp.tanh(x @ w))
+        return x
+
+    result = plan(network, normal(64, 64), [normal(64, 64)] * 10)
+    assert result.kernels == 20
+    assert sorted(result.procedures) == ["multiply", "multiply_tiles", "tanh"]
+
+
+def test_a_donated_cache_is_updated_in_place(plan):
+    def append(cache, row, at):
+        return lax.dynamic_update_slice(cache, row, (at, 0)), cache.sum(0)
+
+    result = plan(append, normal(1000, 64), normal(1, 64), 3, donate_argnums=0)
+    assert (result.arena_bytes, result.copied_bytes) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda i, x: x.at[i].add(1.0),
+        lambda i, x: lax.cond(i % 2 == 0, lambda: x.at[i].set(1.0), lambda: x),
+        lambda i, x: jnp.where(i % 2 == 0, x.at[i].set(1.0), x),
+    ],
+)
+def test_updates_in_loops_copy_nothing(plan, update):
+    result = plan(lambda x: lax.fori_loop(0, 100, update, x), normal(1000, 64), donate_argnums=0)
+    assert result.arena_bytes < 1024
+    assert result.copied_bytes < 16
+
+
+def test_a_scan_reads_stacked_weights_in_place(plan):
+    result = plan(lambda ws, x: lax.scan(lambda x, w: (x @ w, None), x, ws)[0], normal(5, 256, 256), normal(1, 256))
+    assert result.arena_bytes < 4096
+
+
+def test_a_small_loop_is_one_procedure(plan):
+    result = plan(lambda y: lax.fori_loop(0, 1000, lambda _, y: jnp.sin(y[::-1]) + y.sum(), y), normal(3))
+    assert "while" in result.procedures
+    assert len(result.procedures) <= 2
+
+
+def test_small_elementwise_kernels_serve_any_shape(plan):
+    first, second = (plan(jnp.exp, normal(*shape)).code for shape in [(100,), (31, 17)])
+    assert len(first) == 1
+    assert first == second

@@ -1,0 +1,141 @@
+"""Programs large enough for each schedule and rewrite, at sizes that leave remainders, on each vector width."""
+
+import platform
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from reference import assert_agrees, normal
+
+NCHW, NHWC = ("NCHW", "OIHW", "NCHW"), ("NHWC", "HWIO", "NHWC")
+BF16 = jnp.bfloat16
+
+
+def integers(low, high, *shape, dtype=np.int32):
+    return np.random.default_rng(shape).integers(low, high, shape).astype(dtype)
+
+
+def conv(layout, stride=1, groups=1):
+    return lambda x, w: lax.conv_general_dilated(x, w, (stride, stride), "SAME", None, None, layout, groups)
+
+
+def gradient(function):
+    return lambda *xs: jax.grad(lambda *ys: (function(*ys) ** 2).sum(), tuple(range(len(xs))))(*xs)
+
+
+def attend(q, k, v):
+    return jnp.einsum("hqk,khd->qhd", jax.nn.softmax(jnp.einsum("qhd,khd->hqk", q, k) / 8), v)
+
+
+def dequantised(x, q, scale, zero):
+    return x @ ((q.astype(jnp.float32) - zero) * scale).reshape(len(q), -1).T
+
+
+def int4_case(rows, dtype, low):
+    weights = integers(low, low + 16, 301, 7, 64, dtype=dtype)
+    return dequantised, normal(rows, 448), weights, normal(301, 7, 1), normal(301, 7, 1, seed=1)
+
+
+def diffuse(steps):
+    def step(_, u):
+        return u.at[1:-1, 1:-1].add(0.1 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]))
+
+    return lambda u: lax.fori_loop(0, steps, step, u)
+
+
+def swap_and_roll(a, b):
+    return lax.fori_loop(0, 5, lambda _, s: (jnp.roll(s[1], 1, 0) + s[0], jnp.roll(s[0], -3, 1)), (a, b))
+
+
+def guarded_updates(x, rows):
+    def step(i, x):
+        x = jnp.where(i % 3 == 0, lax.dynamic_update_slice(x, rows[i][None], (i, 0)), x)
+        return jnp.where(i % 2 == 0, x, x.at[i + 1].add(rows[i]))
+
+    return lax.fori_loop(0, len(rows), step, x)
+
+
+def with_nans(x):
+    return np.where(np.abs(x) > 3, np.nan, np.round(x * 2)).astype(np.float32)
+
+
+def max_pool(x):
+    return lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "SAME")
+
+
+def int_matmul(a, b):
+    return jnp.matmul(a, b, preferred_element_type=jnp.int32)
+
+
+CASES = {
+    "matmul": (lambda a, b, c: jnp.tanh(a @ b / 30 + c), normal(803, 1157), normal(1157, 83), normal(83)),
+    "matmul, transposed": (lambda a, b: (a.T @ b.T).T, normal(1100, 131), normal(77, 1100)),
+    "matmul, batched": (jnp.matmul, normal(3, 5, 37, 29), normal(5, 29, 11)),
+    "matmul, long": (lambda a: a.T @ a, normal(40009, 12)),
+    "matmul, bf16": (
+        lambda a, b: jnp.matmul(a, b, preferred_element_type=jnp.float32),
+        normal(50, 301, dtype=BF16),
+        normal(301, 210, dtype=BF16),
+    ),
+    "matmul, int8": (
+        int_matmul,
+        integers(-128, 128, 45, 301, dtype=np.int8),
+        integers(-128, 128, 301, 70, dtype=np.int8),
+    ),
+    "thin, by rows": (lambda x, w: jax.nn.relu(x @ w), normal(3, 1031), normal(1031, 1009)),
+    "thin, by columns": (lambda x, w: x @ w.T, normal(5, 1031), normal(1009, 1031)),
+    "uint4, one row": int4_case(1, jnp.uint4, 0),
+    "int4, a few rows": int4_case(3, jnp.int4, -8),
+    "uint4, many rows": int4_case(40, jnp.uint4, 0),
+    "convolution, channels first": (gradient(conv(NCHW)), normal(2, 19, 17, 23), normal(21, 19, 3, 3)),
+    "convolution, strided": (gradient(conv(NHWC, 2)), normal(3, 21, 18, 130), normal(3, 4, 130, 33)),
+    "convolution, depthwise": (gradient(conv(NHWC, groups=37)), normal(2, 19, 17, 37), normal(3, 3, 1, 37)),
+    "convolution, grouped": (conv(NCHW, groups=3), normal(2, 30, 15, 15), normal(36, 10, 3, 3)),
+    "convolution, transposed": (
+        lambda x, w: lax.conv_transpose(x, w, (3,), "SAME"),
+        normal(2, 50, 17),
+        normal(7, 17, 19),
+    ),
+    "pooling": (gradient(max_pool), normal(2, 31, 28, 19)),
+    "attention": (attend, normal(600, 4, 24), normal(531, 4, 24), normal(531, 4, 24, seed=1)),
+    "attention, gradient": (
+        gradient(attend),
+        normal(384, 8, 16),
+        normal(384, 8, 16, seed=1),
+        normal(384, 8, 16, seed=2),
+    ),
+    "softmax, short rows": (jax.nn.softmax, normal(5003, 10)),
+    "sums": (lambda x: (x.sum(), x.sum(0), x.max(1), (x * x).sum((0, 1))), normal(20011, 37) + 1),
+    "argmax": (lambda x: (x.argmax(0), x.argmin(1), x.argmax()), with_nans(normal(301, 203))),
+    "scans": (lambda x: (x.cumsum(0), lax.cummax(x, 1), lax.cumsum(x, 1, reverse=True)), normal(901, 703)),
+    "transposes": (lambda x: (x.transpose(2, 0, 1), x[:, ::-1, ::2].T), normal(13, 101, 67)),
+    "histogram": (lambda i, w: jnp.zeros(50).at[i].add(w, mode="drop"), integers(-5, 60, 100003), normal(100003)),
+    "segment sum": (lambda x, i: jax.ops.segment_sum(x[i], i[::-1], 3001), normal(3001, 43), integers(0, 3001, 20011)),
+    "stencil, even steps": (diffuse(4), normal(131, 77)),
+    "stencil, odd steps": (diffuse(5), normal(131, 77)),
+    "carries that swap": (swap_and_roll, normal(61, 83), normal(61, 83, seed=1)),
+    "guarded updates": (guarded_updates, normal(40, 33), normal(20, 33)),
+    "concatenation": (lambda x: jnp.concatenate([x, jnp.sin(x), x[:, :7] * 2, -x, x * x], 1), normal(301, 101)),
+}
+
+
+def cpus():
+    flags = set(Path("/proc/cpuinfo").read_text().split()) if platform.machine() == "x86_64" else set()
+    return [""] + [name for name, flag in (("x86-64-v2", "sse4_2"), ("x86-64-v3", "avx2")) if flag in flags]
+
+
+@pytest.mark.parametrize("cpu", cpus())
+@pytest.mark.parametrize("name", CASES)
+def test_agrees_with_xla(name, cpu, monkeypatch):
+    monkeypatch.setenv("CANTER_CPU", cpu)
+    function, *arguments = CASES[name]
+    assert_agrees(lambda *xs: function(*xs), *arguments, tolerance=3e-5)
+
+
+def test_updates_donated_weights_in_a_products_epilogue():
+    w, x, g = normal(203, 77), normal(301, 203), normal(301, 77)
+    updated = jax.jit(lambda w, x, g: w - x.T @ g, donate_argnums=0)(jnp.array(w), x, g)
+    np.testing.assert_allclose(updated, w - x.T.astype(np.float64) @ g, atol=2e-4)
