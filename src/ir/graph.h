@@ -85,7 +85,7 @@ struct Function {
 class Module {
  public:
   Module() = default;
-  Module(Module&&) = default;
+  Module(Module&&) noexcept = default;
   Module& operator=(Module&&) = default;
   Module(const Module&) = delete;
   Module& operator=(const Module&) = delete;

@@ -75,7 +75,7 @@ std::string to_string(const std::vector<Type>& types) { return "(" + joined(type
 
 std::string to_string(const Type& type) {
   if (type.tuple) return "tuple<" + joined(*type.tuple) + ">";
-  const std::string element = type.quantization ? quantized_element(type) : std::string(info(type.dtype).name);
+  std::string element = type.quantization ? quantized_element(type) : std::string(info(type.dtype).name);
   if (type.dtype == DType::Token) return element;
   std::string text = type.is_buffer ? "memref<" : "tensor<";
   for (int64_t size : type.shape) text += size == kDynamic ? "?x" : fmt::format("{}x", size);

@@ -35,6 +35,8 @@ std::vector<std::string_view> callees(const Node& node) {
   return names;
 }
 
+bool has_file(const SourceLocation* location) { return location != nullptr && !location->file.empty(); }
+
 class Inliner {
  public:
   explicit Inliner(Module& module) : module_(module) {
@@ -107,8 +109,12 @@ class Inliner {
     follow_replacements(region.results);
   }
 
-  Values splice(Region body, const Values& arguments, Region& into, int depth) {
-    for (size_t i = 0; i < arguments.size(); ++i) body.parameters[i].node->replacement = {arguments[i]};
+  Values splice(Region body, const Node& call, Region& into, int depth) {
+    for (size_t i = 0; i < call.operands.size(); ++i) body.parameters[i].node->replacement = {call.operands[i]};
+    // JAX shares a function among its callers, and gives its ops no place of their own.
+    walk(body, [&](Node& node) {
+      if (has_file(call.location) && !has_file(node.location)) node.location = call.location;
+    });
     for (Node* node : body.nodes) append(*node, into, depth + 1);
     follow_replacements(body.results);
     return std::move(body.results);
@@ -125,18 +131,16 @@ class Inliner {
     }
     switch (node.op) {
       case Op::Call:
-      case Op::Composite: node.replacement = splice(take_body(callees(node)[0]), node.operands, into, depth); return;
+      case Op::Composite: node.replacement = splice(take_body(callees(node)[0]), node, into, depth); return;
       case Op::ManualComputation:
         if (types_of(node.regions[0].parameters) != types_of(node.operands) ||
             types_of(node.regions[0].results) != node.types) {
           fail_at(node, ErrorKind::Unsupported, "the program is split over several devices, and Canter runs on one");
         }
         [[fallthrough]];
-      case Op::NamedComputation:
-        node.replacement = splice(std::move(node.regions[0]), node.operands, into, depth);
-        return;
+      case Op::NamedComputation: node.replacement = splice(std::move(node.regions[0]), node, into, depth); return;
       case Op::AsyncStart:  // A future is the tuple of its values.
-        node.operands = splice(std::move(node.regions[0]), node.operands, into, depth);
+        node.operands = splice(std::move(node.regions[0]), node, into, depth);
         node.regions.clear();
         node.op = Op::Tuple;
         break;

@@ -9,10 +9,12 @@
 namespace canter {
 namespace {
 
-int64_t count_members(const Type& type) {
+// Aliases and shared entries can nest a type deeper than it is written, so this checks the depth too.
+int64_t count_members(const Type& type, int depth = 0) {
+  const Nesting nesting(depth);
   int64_t count = 1;
   if (type.tuple) {
-    for (const Type& member : *type.tuple) count += count_members(member);
+    for (const Type& member : *type.tuple) count += count_members(member, depth);
   }
   return count;
 }

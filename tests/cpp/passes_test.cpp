@@ -85,6 +85,17 @@ TEST(Lowering, TakesALongChainWithoutRecursing) {
   EXPECT_EQ(std::ranges::count(names, ' '), kLength);
 }
 
+TEST(Lowering, GivesAnOpWithoutAPlaceItsCallers) {
+  Module module = read_module(R"(!t = tensor<f32>
+    func.func @f(%x: !t) -> !t { %y = stablehlo.sine %x : !t return %y : !t }
+    func.func @main(%x: !t) -> !t { %y = call @f(%x) : (!t) -> !t loc("model.py":7:1) return %y : !t })",
+                              "p.mlir");
+  module.functions[0].body.nodes[0]->location = module.new_location({.name = "sin"});
+  Dump dump;
+  lower_to_core(module, "main", {}, dump);
+  EXPECT_EQ(to_string(module.functions[0].body.nodes[0]->location), "model.py:7:1");
+}
+
 // Functions that each call the next `calls` times.
 std::string call_tree(int depth, int calls) {
   std::string text =

@@ -104,6 +104,7 @@ TEST(Text, RefusesWhatIsPastTheLimits) {
   }
   EXPECT_TRUE(is_refused(attributes, "too large", kLimit));
   EXPECT_TRUE(is_refused(types, "members", kLimit));
+  EXPECT_TRUE(is_refused("!t = tuple<>\n" + repeated("!t = tuple<!t>\n", 1000), "levels deep", kLimit));
 }
 
 // StableHLO's own test files.

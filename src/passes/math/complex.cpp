@@ -113,7 +113,8 @@ Complex hyperbolic_tangent(Complex z) {
   const Expr length = sine * sine + cosine * cosine;
   const Expr turn = sin(z.im) * cosine;
   const Complex far = {with_sign(z.re.like(1), z.re), select(is_finite(z.im), 4 * turn * exp(-2 * abs(z.re)), 0)};
-  return select(abs(z.re) > kSaturated, far, {sine * cosh(z.re) / length, select(z.im == 0, z.im, turn / length)});
+  const Expr is_far = is_inf(z.re) | ((abs(z.re) > kSaturated) & is_finite(z.im));
+  return select(is_far, far, {sine * cosh(z.re) / length, select(z.im == 0, z.im, turn / length)});
 }
 
 // The real parts of asin and acos, and the imaginary part that they share but for its sign.
