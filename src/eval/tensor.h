@@ -47,7 +47,10 @@ void for_each_index(const Ints& shape, const Visit& visit) {
   Ints index(shape.size(), 0);
   for (int64_t left = product(shape); left > 0; --left) {
     visit(std::as_const(index));
-    for (size_t i = shape.size(); i-- > 0 && ++index[i] == shape[i];) index[i] = 0;
+    for (size_t i = shape.size(); i-- > 0;) {
+      if (++index[i] < shape[i]) break;
+      index[i] = 0;
+    }
   }
 }
 

@@ -79,7 +79,7 @@ void gather(const std::byte* from, const std::vector<Axis>& axes, int width, std
   });
 }
 
-bool is_narrow(DType dtype) { return bit_width(dtype) < 8 && dtype != DType::Bool; }
+bool is_narrow(DType dtype) { return bit_width(dtype) < 8; }
 
 void store_narrow(DType dtype, const uint8_t* from, int64_t count, uint8_t* to) {
   if (is_packed(dtype)) {
@@ -87,6 +87,10 @@ void store_narrow(DType dtype, const uint8_t* from, int64_t count, uint8_t* to) 
       for (int64_t i = begin; i < end; ++i) to[i] = (from[2 * i] & 15) | (from[2 * i + 1] << 4);
     });
     if (count % 2 == 1) to[count / 2] = from[count - 1] & 15;
+    return;
+  }
+  if (dtype == DType::Bool) {
+    for (int64_t i = 0; i < count; ++i) to[i] = from[i] != 0 ? 1 : 0;
     return;
   }
   const int spare = 8 - bit_width(dtype);

@@ -6,7 +6,7 @@
 namespace canter {
 
 // Fills `buffer` from a host array. Its strides may be negative or zero; none at all means row-major. Only the low
-// bits of a narrow element count.
+// bits of a narrow element count, but any byte other than 0 is true.
 void copy_from_host(const TensorSpec& spec, const void* host, const Ints& byte_strides, std::byte* buffer);
 
 // Fills a row-major host array. Narrow elements are zero-extended, as NumPy's extension types keep them.

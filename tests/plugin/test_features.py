@@ -167,7 +167,7 @@ def test_text_and_analyses() -> None:
 
 
 def test_host_memory_kinds() -> None:
-    pinned = jax.sharding.SingleDeviceSharding(jax.devices()[0], memory_kind="pinned_host")
+    pinned = jnp.ones(3).sharding.with_memory_kind("pinned_host")
     y = jax.jit(lambda x: x + 1, out_shardings=pinned)(jnp.ones(3))
     assert (y.sharding.memory_kind, y.tolist()) == ("pinned_host", [2, 2, 2])
 

@@ -91,6 +91,12 @@ def test_host_arrays_with_any_strides(dtype: Any) -> None:
         assert np.asarray(jax.device_put(view)).tolist() == view.tolist()
 
 
+def test_host_bools_that_are_not_one() -> None:
+    flags = jax.device_put(np.array([0, 96, 1, 2], np.uint8).view(bool))
+    assert flags.sum() == 3
+    assert np.asarray(flags).view(np.uint8).tolist() == [0, 1, 1, 1]
+
+
 @pytest.mark.parametrize("dtype", ["int8", "int32", "uint8", "uint32"])
 def test_division_by_zero_and_shifts_past_the_width(dtype: str) -> None:
     limits = np.iinfo(dtype)

@@ -116,7 +116,7 @@ class Kernel {
       for (int64_t i = 0; i < count; ++i) x_[i] = read_adjacent(from + i * element);
     } else {
       for (int64_t i = 0; i < count; ++i) {
-        x_[i] = {};
+        x_[i].re = x_[i].im = Vector{};
         for (int lane = 0; lane < used_; ++lane) {
           x_[i].re[lane] = from[i * element + lane * line];
           x_[i].im[lane] = from[i * element + lane * line + 1];
