@@ -1,17 +1,32 @@
 #include "compiler/compile.h"
 
+#include <pthread.h>
+
 #include <cstdlib>
+#include <future>
 #include <map>
 #include <mutex>
+#include <shared_mutex>
 
 #include "compiler/build_id.h"
 #include "cpu/backend.h"
+#include "cpu/warm_up.h"
 #include "optimize/optimize.h"
 #include "passes/pipeline.h"
 #include "plan/plan.h"
 
 namespace canter {
 namespace {
+
+// A fork waits for the compilations under way, so that the child inherits none of their locks, or LLVM's, held.
+std::shared_mutex& fork_gate() {
+  static auto* gate = [] {
+    pthread_atfork([] { fork_gate().lock(); }, [] { fork_gate().unlock(); },
+                   [] { new (&fork_gate()) std::shared_mutex; });
+    return new std::shared_mutex;
+  }();
+  return *gate;
+}
 
 const cpu::Target& target_for(std::string name) {
   static std::mutex mutex;
@@ -46,6 +61,7 @@ void read_donations(const Function& function, Program& program) {
 }  // namespace
 
 Program compile(Module module, const CompileOptions& options) {
+  const std::shared_lock busy(fork_gate());
   const cpu::Target& target = target_for(options.cpu);
   Dump dump(module.name);
   lower_to_core(module, options.entry, options.arguments, dump);
@@ -58,6 +74,18 @@ Program compile(Module module, const CompileOptions& options) {
   read_donations(function, program);
   cpu::build_program(plan::make_plan(module, function.body, program.result_aliases, dump), target, dump, program);
   return program;
+}
+
+void start_warming_up() {
+  static std::once_flag started;
+  std::call_once(started, [] {
+    const cpu::Target& target = target_for("");
+    static auto& done =
+        *new std::shared_future<void>(std::async(std::launch::async, [&target] { cpu::warm_up(target); }));
+    const auto wait = [] { done.wait(); };  // Whatever went wrong will go wrong again, where it can be reported.
+    pthread_atfork(wait, nullptr, nullptr);
+    std::atexit(wait);
+  });
 }
 
 std::string compiler_identity() {

@@ -20,6 +20,10 @@ struct CompileOptions {
 // Compiles a verified module for a CPU. Any number of threads may call it at once.
 Program compile(Module module, const CompileOptions& options = {});
 
+// Readies the compiler on a thread of its own, for a host that will compile soon but is busy with other things now.
+// Only the first call does anything. Forking and exiting wait for that thread.
+void start_warming_up();
+
 // Names this build of the compiler and the CPU that it compiles for by default. Caches key on it.
 std::string compiler_identity();
 

@@ -32,6 +32,9 @@ enum class Effort : uint8_t {
 CompiledProcedure generate_code(const Procedure& procedure, const Target& target, Effort effort,
                                 const std::string& name, std::string* listing = nullptr);
 
+// Leaves `count` more code generators ready, each of which has compiled `sample`.
+void prepare_generators(const Procedure& sample, const Target& target, Effort effort, int count);
+
 // Lays an ELF object's code and read-only data out as one image that needs no relocation.
 MachineCode link_object(std::span<const char> object);
 

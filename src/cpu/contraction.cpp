@@ -76,11 +76,18 @@ void price(Roles& roles, const Kernel& kernel, const Target& target) {
   for (const kernel::Store& store : kernel.stores) epilogue += 2 * access_cost(store.index, roles.column, lanes);
   if (roles.by_rows) epilogue = 2 * kTransposing * static_cast<double>(kernel.stores.size());
 
+  // A direct operand that is out of cache, and has each step in another line, keeps a tile waiting.
+  const bool strided = std::abs(stride_of(roles.direct[0], reduction.vars.back()).value_or(1)) >= 16;
+  const double waiting =
+      strided && roles.direct->ints[0] * bytes_of(roles.direct->type) > 2 * target.cache_bytes ? 24 : 0;
+
   roles.cost = 0;
   for (int vectors = 1; vectors <= most_panel_vectors(target); ++vectors) {
     const int tile = tile_rows(target, vectors);
+    const int across = tile_vectors(target, vectors);
+    if (vectors % across != 0) continue;
     const auto panels = static_cast<double>(ceil_div(columns, int64_t{vectors} * lanes));
-    const double each_row = std::max<double>(vectors, 0.6 * (1 + vectors)) + 0.5 / tile;
+    const double each_row = std::max(vectors * std::max(1.0, 0.6 * (1 + across) / across), waiting / tile) + 0.5 / tile;
     const double padded_rows = std::ceil(rows / tile) * tile;
     const double packs = std::ceil(rows / kMostRows) * std::min(by_column, by_step) * vectors;
     const double stores = rows * epilogue * vectors / static_cast<double>(reduction.points());
@@ -277,7 +284,7 @@ class ContractionBuilder {
     const Expr value = with_prefetch(localize({}, column)(roles_.packed), step_loops_.back().var, 16);
     std::vector<Loop> loops = step_loops_;
     loops.push_back({column, lanes_within(width_)});
-    if (width_ % lanes_ == 0 && kernel::post_order({value}).size() < 24)
+    if (width_ % lanes_ == 0 && kernel::code_size({value}) * width_ / lanes_ <= 32)
       loops.back().copies = static_cast<int>(width_ / lanes_);
     append(block, build_nest(target_, loops, {store(panel_, step_ * pitch_ + column, value)}).loops());
     return block;

@@ -1,13 +1,16 @@
 #include "cpu/contraction_helpers.h"
 
+#include <algorithm>
 #include <array>
 
 #include "cpu/nest.h"
+#include "kernel/index.h"
 
 namespace canter::cpu {
 namespace {
 
 constexpr int64_t kAnySize = int64_t{1} << 44;
+constexpr int kPanelBytes = 256;  // Rows of memory that are much shorter are slow to read and write.
 constexpr int64_t kAnyCount = int64_t{1} << 20;
 
 Expr load_index(int buffer, Expr position, int64_t limit = kAnySize / 2) {
@@ -24,30 +27,43 @@ Procedure multiply_tiles(const Helper& helper, const Target& target) {
   const int rows = tile_rows(target, helper.vectors);
   const int64_t width = int64_t{lanes} * helper.vectors;
   const Expr tile = pool.fresh_var(kAnyCount);
-  const Expr step = pool.fresh_var(kMostSteps);
+  const int vectors = tile_vectors(target, helper.vectors);
+  const Expr strip = loop_var(pool, helper.vectors / vectors);
+  const Expr steps = load_index(kHeader, pool.index(kStepCount), kMostSteps + 1);
   const Expr keep =
       cast(load(kHeader, Scalar::I64, kHeaderFields, pool.index(kKeep)), kernel::integer_of(bits_of(type)));
+  auto column = [&](int64_t total) { return (strip * vectors + total % vectors) * lanes + pool.lane(lanes); };
+  auto row = [&](int64_t total) { return tile * rows + total / vectors; };
 
   Exprs places;
-  Exprs inits;
-  Exprs nexts;
-  for (int64_t row = 0; row < rows; ++row) {
-    const Expr a = load(kOperand, type, kAnySize, load_index(kRows, tile * rows + row) + load_index(kSteps, step));
-    for (int64_t vector = 0; vector < helper.vectors; ++vector) {
-      const Expr column = pool.lane(lanes) + vector * lanes;
-      const Expr b = load(kPanel, type, kAnySize, step * width + column);
-      const Expr total = pool.placeholder(step, static_cast<int>(places.size()), type, lanes);
-      places.push_back((tile * rows + row) * width + column);
-      inits.push_back(bitcast(bits(load(kTotals, type, kAnySize, places.back())) & keep, type));
-      nexts.push_back(is_real(type) ? mul_add(a, b, total) : binary(times, a, b) + total);
-    }
+  Exprs totals;
+  for (int i = 0; i < rows * vectors; ++i) {
+    places.push_back(row(i) * width + column(i));
+    totals.push_back(bitcast(bits(load(kTotals, type, kAnySize, places.back())) & keep, type));
   }
-  const Exprs totals =
-      fold_results(step, load_index(kHeader, pool.index(kStepCount), kMostSteps + 1), lanes, inits, nexts);
+  auto run = [&](Expr first, Expr count, int64_t unrolled) {
+    const Expr counter = pool.fresh_var(kMostSteps / unrolled);
+    Exprs nexts;
+    for (int i = 0; i < rows * vectors; ++i) nexts.push_back(pool.placeholder(counter, i, type, lanes));
+    for (int64_t offset = 0; offset < unrolled; ++offset) {
+      const Expr step = first + counter * unrolled + offset;
+      for (int i = 0; i < rows * vectors; ++i) {
+        const Expr a = load(kOperand, type, kAnySize, load_index(kRows, row(i)) + load_index(kSteps, step));
+        const Expr b = load(kPanel, type, kAnySize, step * width + column(i));
+        nexts[i] = is_real(type) ? mul_add(a, b, nexts[i]) : binary(times, a, b) + nexts[i];
+      }
+    }
+    totals = fold_results(counter, count, lanes, totals, nexts);
+  };
+  // With a small tile, counting the steps would be a fifth of the instructions.
+  const int64_t unrolled = target.registers > 16 ? 1 : 4;
+  const Expr rounds = floor_div(steps, unrolled);
+  run(pool.index(0), rounds, unrolled);
+  if (unrolled > 1) run(rounds * unrolled, floor_mod(steps, unrolled), 1);
   Statement write;
   for (size_t i = 0; i < totals.size(); ++i)
     write.stores.push_back({kTotals, places[i], totals[i], pool.boolean(true)});
-  procedure.body = {procedure.for_tasks(tile, {write})};
+  procedure.body = {procedure.for_tasks(tile, for_all(strip, {write}))};
   return procedure;
 }
 
@@ -68,9 +84,13 @@ Procedure transpose(const Helper& helper, const Target& target) {
 
 }  // namespace
 
-int most_panel_vectors(const Target& target) { return target.registers / 8; }
+int most_panel_vectors(const Target& target) { return kPanelBytes / target.vector_bytes; }
 
-int tile_rows(const Target& target, int vectors) { return vectors == most_panel_vectors(target) ? 6 : 8; }
+int tile_vectors(const Target& target, int vectors) { return std::min(vectors, target.registers / 8); }
+
+int tile_rows(const Target& target, int vectors) {
+  return tile_vectors(target, vectors) == target.registers / 8 ? 6 : 8;
+}
 
 Procedure build_helper(const Helper& helper, const Target& target) {
   return helper.job == Helper::Job::Transpose ? transpose(helper, target) : multiply_tiles(helper, target);

@@ -10,6 +10,8 @@ namespace canter::cpu {
 constexpr int64_t kMostSteps = 1024;
 
 int most_panel_vectors(const Target& target);
+// The registers' tile, for a panel of `vectors`. A wider panel must be a whole number of tiles wide.
+int tile_vectors(const Target& target, int vectors);
 int tile_rows(const Target& target, int vectors);
 
 // MultiplyTiles adds, to each tile of `totals` in its range of tasks, the product of the tile's rows and the panel.

@@ -13,7 +13,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <mutex>
 
@@ -40,22 +39,17 @@ auto triple_argument(const std::string& triple) {
 void set_up_llvm() {
   // The copy of LLVM in this library is private, so its options are ours to set. These passes find nothing to do in
   // code that is already hoisted and vectorised.
-  constexpr std::array<std::pair<const char*, bool>, 12> kOptions = {{{"disable-lsr", true},
-                                                                      {"disable-cgp", true},
-                                                                      {"disable-machine-sink", true},
-                                                                      {"disable-constant-hoisting", true},
-                                                                      {"disable-tail-duplicate", true},
-                                                                      {"disable-early-taildup", true},
-                                                                      {"disable-x86-domain-reassignment", true},
-                                                                      {"enable-misched", false},
-                                                                      {"enable-post-misched", false},
-                                                                      {"enable-shrink-wrap", false},
-                                                                      {"x86-cmov-converter", false},
-                                                                      {"x86-machine-combiner", false}}};
-  for (const auto& [name, value] : kOptions) {
-    if (llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup(name))
-      option->addOccurrence(0, name, value ? "true" : "false");
-  }
+  auto set = [](const char* value, std::initializer_list<const char*> names) {
+    for (const char* name : names) {
+      if (llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup(name))
+        option->addOccurrence(0, name, value);
+    }
+  };
+  set("true", {"disable-lsr", "disable-cgp", "disable-machine-sink", "disable-constant-hoisting",
+               "disable-tail-duplicate", "disable-early-taildup", "disable-x86-domain-reassignment"});
+  set("false",
+      {"enable-misched", "enable-post-misched", "enable-shrink-wrap", "x86-cmov-converter", "x86-machine-combiner"});
+  set("source", {"pre-RA-sched"});  // The emitter's order needs few registers.
   llvm::install_fatal_error_handler(
       [](void*, const char* reason, bool) { fail(ErrorKind::Internal, "LLVM: {}", reason); });
   llvm::install_bad_alloc_error_handler([](void*, const char*, bool) { throw std::bad_alloc(); });
@@ -157,10 +151,31 @@ class Generator {
   int uses_ = 0;
 };
 
-struct IdleGenerators {
-  std::mutex mutex;
-  std::multimap<std::pair<std::string, Effort>, std::unique_ptr<Generator>> idle;
+class IdleGenerators {
+ public:
+  std::unique_ptr<Generator> take(const Target& target, Effort effort) {
+    {
+      const std::lock_guard lock(mutex_);
+      if (auto found = idle_.extract({target.name + target.features, effort})) return std::move(found.mapped());
+    }
+    return std::make_unique<Generator>(target, effort);
+  }
+
+  void put(const Target& target, Effort effort, std::unique_ptr<Generator> generator) {
+    if (generator->is_worn()) return;
+    const std::lock_guard lock(mutex_);
+    idle_.emplace(std::pair(target.name + target.features, effort), std::move(generator));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::multimap<std::pair<std::string, Effort>, std::unique_ptr<Generator>> idle_;
 };
+
+IdleGenerators& idle_generators() {
+  static auto& generators = *new IdleGenerators;  // Never destroyed: LLVM's own globals may go first.
+  return generators;
+}
 
 }  // namespace
 
@@ -190,31 +205,27 @@ Target find_target(const std::string& name) {
 
 CompiledProcedure generate_code(const Procedure& procedure, const Target& target, Effort effort,
                                 const std::string& name, std::string* listing) {
-  static auto& generators = *new IdleGenerators;  // Never destroyed: LLVM's own globals may go first.
-  const std::pair key(target.name + target.features, effort);
-  std::unique_ptr<Generator> generator;
-  {
-    const std::lock_guard lock(generators.mutex);
-    if (auto found = generators.idle.extract(key)) generator = std::move(found.mapped());
-  }
-  if (!generator) generator = std::make_unique<Generator>(target, effort);
-
   CompiledProcedure compiled{.helpers = procedure.helpers,
                              .polls = procedure.polls,
                              .tasks = procedure.tasks,
                              .grain = procedure.grain,
                              .scratch_bytes = procedure.scratch_bytes};
   // A generator that fails may be in any state, and is not even destroyed.
-  Generator* busy = generator.release();
-  MachineCode code = busy->generate(procedure, target, compiled.imports, listing);
-  generator.reset(busy);
+  Generator* generator = idle_generators().take(target, effort).release();
+  MachineCode code = generator->generate(procedure, target, compiled.imports, listing);
+  idle_generators().put(target, effort, std::unique_ptr<Generator>(generator));
   code.name = name;
   compiled.code = std::make_shared<const MachineCode>(std::move(code));
-  if (!generator->is_worn()) {
-    const std::lock_guard lock(generators.mutex);
-    generators.idle.emplace(key, std::move(generator));
-  }
   return compiled;
+}
+
+void prepare_generators(const Procedure& sample, const Target& target, Effort effort, int count) {
+  for (int i = 0; i < count; ++i) {
+    auto generator = std::make_unique<Generator>(target, effort);
+    std::vector<std::string> imports;
+    generator->generate(sample, target, imports, nullptr);
+    idle_generators().put(target, effort, std::move(generator));
+  }
 }
 
 }  // namespace canter::cpu

@@ -147,12 +147,17 @@ class Emitter {
     }
     nexts.pop_back();
     builder_.SetInsertPoint(before);
-    if (may_skip && inits.empty()) {
+    if (may_skip) {
       builder_.CreateCondBr(builder_.CreateICmpSLT(first, limit), header, after);
     } else {
-      builder_.CreateBr(header);  // A fold has at least one step.
+      builder_.CreateBr(header);
     }
     builder_.SetInsertPoint(after);
+    for (size_t i = 0; may_skip && i < nexts.size(); ++i) {
+      llvm::PHINode* last = builder_.CreatePHI(inits[i]->getType(), 2);
+      last->addIncoming(inits[i], before);
+      last->addIncoming(std::exchange(nexts[i], last), latch);
+    }
     return nexts;
   }
 
@@ -246,8 +251,15 @@ class Emitter {
       return builder_.CreateMaskedLoad(type, pointer, align, mask, llvm::Constant::getNullValue(type));
     };
     if (target_.avx512) return masked(value(inside, node->lanes));
-    Value* mask = value(inside, node->lanes);
-    return branch(value(in_range(first, size - node->lanes + 1)), plain, [&] { return masked(mask); });
+    const Expr whole = in_range(first, size - node->lanes + 1);
+    Value* start = value(first);
+    Value* lanes = value(pool_.lane(node->lanes));
+    return branch(value(whole), plain, [&] {
+      llvm::Type* indices = llvm_type(builder_, Scalar::I64, node->lanes);
+      Value* places =
+          builder_.CreateAdd(builder_.CreateVectorSplat(node->lanes, start), builder_.CreateZExt(lanes, indices));
+      return masked(builder_.CreateICmpULT(places, llvm::ConstantInt::get(indices, size)));
+    });
   }
 
   void prefetch(Value* pointer) {
@@ -291,9 +303,22 @@ class Emitter {
     folds_[node->id] = loop(node[0], pool_.index(0), node[1], inits, [&](const Values& state) {
       for (size_t i = 0; i < count; ++i)
         remember(pool_.placeholder(node[0], static_cast<int>(i), node[2 + i]->type, lanes), state[i]);
+      emit_in_order_made(node->args.subspan(2 + count), node[0]);
       return values(node->args.subspan(2 + count), lanes);
     });
     return folds_[node->id][0];
+  }
+
+  // Unrolled steps share their loads, which fit in registers only if one step is done before the next begins.
+  void emit_in_order_made(std::span<const Expr> nexts, Expr var) {
+    Exprs steps;
+    for (Expr next : nexts) {
+      for (; next.is(Kind::MulAdd) || (next.is(Kind::Add) && !is_real(next->type)); next = next->args.back()) {
+        if (next.uses(var)) steps.push_back(next);
+      }
+    }
+    std::ranges::sort(steps, {}, [](Expr step) { return step->id; });
+    values(steps, 1);
   }
 
   Value* emit_shuffle(Expr node) {

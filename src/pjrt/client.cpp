@@ -59,6 +59,7 @@ void add_memory_functions(Table& table) {
 }  // namespace
 
 Client::Client() : version(compiler_identity()) {
+  start_warming_up();
   for (int id = 0; id < memories.size(); ++id) {
     memories[id] = {id, &device};
     device.memories[id] = &memories[id];
