@@ -35,5 +35,5 @@ if ldd env/lib/*/site-packages/canter/libcanter.so | grep -Ev 'linux-vdso|/ld-li
   echo "the wheel needs the libraries above, and should need only the C library" >&2
   exit 1
 fi
-# pip clones into TMPDIR; naming it as the base lets the compiler cache serve this build.
-TMPDIR=$work CCACHE_BASEDIR=$work try "canter[jax] @ git+file://$root"
+# pip clones into TMPDIR; naming it as the base lets the compiler cache serve this build. Old pips need the host.
+TMPDIR=$work CCACHE_BASEDIR=$work try "canter[jax] @ git+file://localhost$root"

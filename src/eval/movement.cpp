@@ -53,7 +53,8 @@ class IndexedWindows {
         operand_batching_(ints_or(node, names.operand_batching)),
         indices_batching_(ints_or(node, names.indices_batching)),
         index_map_(ints_or(node, names.index_map)),
-        operand_window_(other_dimensions(operand_rank_, concatenated(ints_or(node, names.collapsed), operand_batching_))),
+        operand_window_(
+            other_dimensions(operand_rank_, concatenated(ints_or(node, names.collapsed), operand_batching_))),
         indices_batch_(other_dimensions(indices.shape.size(), {vector_dimension_})) {}
 
   // The operand index for `index`. `limit(dimension, start)` may move the window's start.

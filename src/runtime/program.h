@@ -51,7 +51,8 @@ struct Step {
     Copy,     // Copies `bytes` from addresses[0] to addresses[1].
     Routine,  // Calls the host routine `name`; the first `inputs` addresses are operands and the rest results.
     While,    // Runs bodies[0]; then, if the byte at addresses[0] is non-zero, runs bodies[1] and starts again.
-    Case,     // Runs bodies[i] for the i32 (or, if `bytes` is 1, the byte) at addresses[0], or the last if that is out of range.
+    Case,  // Runs bodies[i] for the i32 (or, if `bytes` is 1, the byte) at addresses[0], or the last if that is out of
+           // range.
   };
 
   Kind kind = Kind::Kernel;

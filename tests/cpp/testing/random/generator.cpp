@@ -39,6 +39,7 @@ void choose_results(Generator& g, RandomProgram& program, int only) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-random-generator-seed): each step seeds it, and the sequence must be repeatable.
 Generator::Generator(RandomProgram& program, int64_t elements)
     : program_(program), elements_(elements), top_(program.module, program.module.functions[0].body) {}
 
