@@ -29,7 +29,8 @@ bool same_formula(Value a, Value b, int& budget) {
   if (a == b) return true;
   const Node& x = *a.node;
   const Node& y = *b.node;
-  return --budget > 0 && x.op == y.op && x.op != Op::Parameter && x.op < Op::Scatter && x.types == y.types &&
+  --budget;
+  return budget > 0 && x.op == y.op && x.op != Op::Parameter && x.op < Op::Scatter && x.types == y.types &&
          x.attributes == y.attributes &&
          std::ranges::equal(x.operands, y.operands, [&](Value p, Value q) { return same_formula(p, q, budget); });
 }

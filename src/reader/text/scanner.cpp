@@ -175,9 +175,9 @@ void Scanner::expected(std::string_view what) {
 
 double to_real(std::string_view number) {
   double value = 0;
-  const char* end = number.data() + number.size();
-  const auto [stop, error] = std::from_chars(number.data(), end, value);
-  if (stop != end) fail(ErrorKind::Invalid, "{} is not a decimal number", number.substr(0, 40));
+  const auto [stop, error] = std::from_chars(number.data(), number.data() + number.size(), value);
+  if (stop != number.data() + number.size())
+    fail(ErrorKind::Invalid, "{} is not a decimal number", number.substr(0, 40));
   if (error != std::errc::result_out_of_range) return value;
   const bool tiny = number.find('-', 1) != std::string_view::npos;
   return std::copysign(tiny ? 0 : HUGE_VAL, number[0] == '-' ? -1 : 1);
