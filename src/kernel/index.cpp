@@ -74,11 +74,9 @@ void Linear::add(Expr index, int64_t factor) {
     return;
   }
   const auto found = std::ranges::find(terms, index, &Term::atom);
-  if (found == terms.end()) {
-    terms.push_back({index, factor});
-  } else if ((found->factor += factor) == 0) {
-    terms.erase(found);
-  }
+  if (found == terms.end()) return terms.push_back({index, factor});
+  found->factor += factor;
+  if (found->factor == 0) terms.erase(found);
 }
 
 int64_t Linear::factor_of(Expr atom) const {

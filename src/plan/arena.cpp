@@ -66,8 +66,8 @@ class Arena {
 
   void release(int64_t offset, int64_t bytes) {
     if (holes_.contains(offset + bytes)) bytes += remove(offset + bytes);
-    if (auto before = holes_.lower_bound(offset);
-        before != holes_.begin() && (--before)->first + before->second == offset) {
+    const auto before = std::make_reverse_iterator(holes_.lower_bound(offset));
+    if (before != holes_.rend() && before->first + before->second == offset) {
       offset = before->first;
       bytes += remove(offset);
     }

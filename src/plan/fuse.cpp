@@ -19,8 +19,9 @@ using kernel::Exprs;
 using kernel::Kind;
 using Placement = Fusion::Placement;
 
-constexpr double kKernelSizeLimit = 1500;   // Operations in one kernel; also bounds the depth of recursion.
-constexpr int kReductionVarLimit = 24;      // Variables that one kernel's reductions may have.
+constexpr double kKernelSizeLimit = 1500;  // Operations in one kernel; also bounds the depth of recursion.
+constexpr int kReductionVarLimit = 24;     // Variables that one kernel's reductions may have.
+constexpr int kDeepestDivisions = 3;
 constexpr double kLaunchCost = 1500;        // What one more kernel costs, in operations on one element.
 constexpr double kRepeatedCodeLimit = 40;   // Operations that may be written out again for further uses.
 constexpr double kSmallContraction = 8192;  // Up to this many products, a contraction is a plain reduction.
@@ -57,6 +58,13 @@ bool is_clean(Expr index) {
   if (index.is(Kind::Sum)) return std::ranges::all_of(index->args, is_clean);
   const bool divides = index.is(Kind::FloorDiv) || index.is(Kind::FloorMod);
   return divides && !index[0].is(Kind::Sum) && is_clean(index[0]) && index[0].extent() % index->imm == 0;
+}
+
+// Whether divisions are nested more than `depth` deep. Such indices are slow to simplify and to compute.
+bool is_tangled(Expr index, int depth) {
+  if (index->type != kernel::Scalar::Index) return false;
+  const int left = depth - (index.is(Kind::FloorMod) || index.is(Kind::FloorDiv) ? 1 : 0);
+  return left < 0 || std::ranges::any_of(index->args, [&](Expr arg) { return is_tangled(arg, left); });
 }
 
 bool keeps_every_element(const Node& node) {
@@ -222,6 +230,11 @@ class Fuser final : public Context {
   }
 
   bool should_inline(const Node& node, const std::vector<Use>& uses) const {
+    for (const Use& use : uses) {
+      const bool divides = node.op == Op::Reshape || node.op == Op::Pad;
+      if (divides && std::ranges::any_of(*use.indices, [](Expr index) { return is_tangled(index, kDeepestDivisions); }))
+        return false;
+    }
     if (is_free(node)) {
       return std::ranges::all_of(uses, [](const Use& use) { return use.group->size < 2 * kKernelSizeLimit; });
     }

@@ -240,14 +240,14 @@ class RegionPlanner {
     std::vector<Step>& body = loop.bodies[1];
     std::unordered_map<int, int> partners;
     std::vector<Step> copies;
-    for (size_t i = body.size(); i-- > 0 && body[i].kind == Step::Kind::Copy;) {
+    for (auto i = std::ssize(body) - 1; i >= 0 && body[i].kind == Step::Kind::Copy; --i) {
       const int from = body[i].slots[0].storage;
       const int to = body[i].slots[1].storage;
       const bool own = from >= first_inner && plan_.storages[from].kind == Storage::Kind::Temporary;
       if (!own || to >= first_inner || body[i].bytes < kWorthAlternating || partners.contains(from)) continue;
       partners.insert({{from, to}, {to, from}});
       copies.push_back(body[i]);
-      body.erase(body.begin() + static_cast<std::ptrdiff_t>(i));
+      body.erase(body.begin() + i);
     }
     // The steps of an inner loop would double at each level.
     const bool nested = std::ranges::any_of(body, [](const Step& step) { return step.kind == Step::Kind::While; });
