@@ -192,7 +192,7 @@ class ContractionBuilder {
   // Cuts the reduction into blocks whose panel leaves room in the second-level cache.
   void cut_steps() {
     const auto vars = kernel::Reduction(roles_.reduce).vars;
-    int64_t room = std::clamp(target_.cache_bytes / 4 / (pitch_ * bytes_of(type_)), int64_t{64}, kMostSteps);
+    int64_t room = std::clamp(target_.cache_bytes / 8 / (pitch_ * bytes_of(type_)), int64_t{64}, kMostSteps);
     Ints sizes(vars.size());
     Ints counts(vars.size());
     for (size_t i = vars.size(); i-- > 0;) {

@@ -287,7 +287,9 @@ class Fuser final : public Context {
     std::vector<const Node*> near = {&node};
     for (size_t i = 0; i < near.size() && i < 16; ++i) {
       for (const Value& operand : near[i]->operands) {
-        if (is_free(*operand.node)) continue;
+        // Uses are kept by node, so they say nothing about one result among several shapes.
+        const auto is_alike = [&](const Type& type) { return type.shape == node.type().shape; };
+        if (is_free(*operand.node) || !std::ranges::all_of(operand.node->types, is_alike)) continue;
         const std::vector<Use>& uses = uses_[operand.node->id];
         for (const Use& use : std::span(uses).last(std::min<size_t>(uses.size(), 4))) {
           const Group& group = *use.group;

@@ -139,3 +139,12 @@ def test_updates_donated_weights_in_a_products_epilogue():
     w, x, g = normal(203, 77), normal(301, 203), normal(301, 77)
     updated = jax.jit(lambda w, x, g: w - x.T @ g, donate_argnums=0)(jnp.array(w), x, g)
     np.testing.assert_allclose(updated, w - x.T.astype(np.float64) @ g, atol=2e-4)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_results_of_one_loop_keep_their_own_shapes(order):
+    def run(wide, narrow):
+        results = lax.fori_loop(0, 3, lambda _, state: (state[0] + 1, state[1] * 2), (wide, narrow))
+        return [jnp.sin(x) for x in results[::order]]
+
+    assert_agrees(run, normal(2, 5), normal(2, 4), tolerance=1e-6)
