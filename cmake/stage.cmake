@@ -20,7 +20,7 @@ endfunction()
 # exports only what exports.map lists.
 function(canter_library name)
   list(TRANSFORM ARGN PREPEND canter_ OUTPUT_VARIABLE stages)
-  add_library(${name} SHARED)
+  add_library(${name} SHARED ${PROJECT_SOURCE_DIR}/cmake/no_destructors.c)
   foreach(stage ${stages})
     target_sources(${name} PRIVATE $<TARGET_OBJECTS:${stage}>)
   endforeach()
@@ -30,5 +30,6 @@ function(canter_library name)
   target_include_directories(${name} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   # Worker threads never stop, so the library must outlive a dlclose().
   target_link_options(${name} PRIVATE -static-libstdc++ -static-libgcc LINKER:--version-script=${exports}
-                      LINKER:--as-needed LINKER:-z,defs LINKER:-z,nodelete)
+                      LINKER:--as-needed LINKER:-z,defs LINKER:-z,nodelete
+                      LINKER:--wrap=__cxa_atexit,--wrap=atexit)
 endfunction()

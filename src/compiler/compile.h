@@ -40,7 +40,7 @@ struct CpuDescription {
 CpuDescription describe_cpu(const std::string& name);
 
 // Readies the compiler on a thread of its own, for a host that will compile soon but is busy with other things now.
-// Only the first call does anything. Forking and exiting wait for that thread.
+// Only the first call does anything. Forking waits for that thread.
 void start_warming_up();
 
 // Names this build of the compiler, the CPU and the options that change the arithmetic.

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <cstdio>
 #include <cstdlib>
 #include <protozero/pbf_writer.hpp>
 #include <stdexcept>
@@ -192,6 +193,29 @@ TEST_F(PjrtClient, MalformedProgramsAreRefused) {
   EXPECT_PRED_FORMAT2(IsSubstring, "the program has 2 replicas", refusal("dense<[[0, 1, 2]]> : tensor<1x3xi64>", 2));
   EXPECT_PRED_FORMAT2(IsSubstring, "no whole group for device 2", refusal("dense<[[0, 1]]> : tensor<1x2xi64>", 3));
   EXPECT_PRED_FORMAT2(IsSubstring, "no device 4 among the 4", refusal("dense<> : tensor<0x0xi64>", 5));
+}
+
+// Other threads may be anywhere in the compiler at exit. A handler older than the plugin runs after all of its own.
+TEST(PjrtExit, TheCompilerOutlivesTheExitHandlers) {
+  static constexpr auto kCompile = [](int number) {
+    std::string source = R"(func.func @main(%x: tensor<SIZExf32>) -> tensor<SIZExf32> {
+      %0 = stablehlo.tanh %x : tensor<SIZExf32>
+      return %0 : tensor<SIZExf32>
+    })";
+    while (source.find("SIZE") != std::string::npos) source.replace(source.find("SIZE"), 4, std::to_string(number));
+    Client* client = call(Slot::ClientCreate, ClientCreateArgs{}).client;
+    const ProgramText program = {{}, source.data(), source.size(), list_of(std::string_view("mlir"))};
+    call(Slot::ClientCompile, CompileArgs{{{}, client}, &program, {}});
+    fprintf(stderr, "compiled %d\n", number);
+  };
+  const auto compile_twice = [] {
+    setenv("CANTER_CACHE_MB", "0", 1);
+    std::atexit([] { kCompile(90000); });
+    kCompile(80000);
+    std::exit(0);
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(compile_twice(), testing::ExitedWithCode(0), "compiled 90000");
 }
 
 }  // namespace
