@@ -119,7 +119,7 @@ void compare_programs(const CompileOptions& target, uint64_t first, uint64_t cou
 
 TEST(RandomPrograms, AreValidAndUseEveryOp) {
   std::set<Op> seen;
-  for (uint64_t seed = 0; seed < 1500; ++seed) {
+  for (uint64_t seed = 0; seed < 2500; ++seed) {
     Recipe recipe = make_recipe(seed);
     recipe.elements = std::min<int64_t>(recipe.elements, 12);  // Larger constants are not printed.
     const RandomProgram program = build(recipe);
@@ -127,11 +127,11 @@ TEST(RandomPrograms, AreValidAndUseEveryOp) {
     ASSERT_NO_THROW(read_module(to_string(program.module), "random")) << to_string(program.module);
   }
   using enum Op;
-  // These need a host or other devices, or are Canter's own.
-  const std::set<Op> elsewhere = {CustomCall, Scan, Unpack, Infeed, Outfeed, Send, Recv, CrossReplicaSum};
-  for (int number = static_cast<int>(Constant); number <= static_cast<int>(UnaryEinsum); ++number) {
+  // These talk to the host, or are Canter's own.
+  const std::set<Op> elsewhere = {CustomCall, Infeed, Outfeed, Send, Recv, Parameter, Scan, Unpack};
+  for (int number = 0; number < kOpCount; ++number) {
     const auto op = static_cast<Op>(number);
-    EXPECT_TRUE(seen.contains(op) || elsewhere.contains(op) || (op >= AllGather && op <= ReplicaId)) << info(op).name;
+    EXPECT_TRUE(seen.contains(op) || elsewhere.contains(op)) << info(op).name;
   }
 }
 

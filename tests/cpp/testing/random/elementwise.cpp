@@ -53,9 +53,17 @@ void add_approximate_op(Generator& g, const Item& x) {
   // The rest would tell the two zeros apart.
   if (x.grade == Grade::Exact) ops.insert(ops.end(), {Rsqrt, Atan2, Divide, Divide, Multiply, Multiply, Power});
   const Op op = g.choose(ops);
-  g.add({info(op).operands == 1 ? g.builder().unary(op, x.value)
-                                : g.builder().binary(op, x.value, g.like(x, x.shape()).value),
-         Grade::Approximate});
+  const Value y = info(op).operands == 1 ? x.value : g.like(x, x.shape()).value;
+  auto in = [&](DType work) {
+    return [&, work](Builder& b) {
+      const Value first = b.convert(x.value, work);
+      return b.convert(info(op).operands == 1 ? b.unary(op, first) : b.binary(op, first, b.convert(y, work)),
+                       x.dtype());
+    };
+  };
+  // That type has no zero, so it shows that narrow types are computed as f32: what underflows there becomes NaN.
+  const bool shows_underflow = x.dtype() == DType::F8E8M0FNU;
+  g.add({shows_underflow ? g.either(in(x.dtype()), in(DType::F32)) : in(x.dtype())(g.builder()), Grade::Approximate});
 }
 
 }  // namespace

@@ -227,7 +227,8 @@ void Generator::step() {
                                 add_convolution, add_loop,
                                 add_case,        add_decomposed,
                                 add_decomposed,  add_numerical,
-                                add_numerical})(*this);
+                                add_numerical,   add_chlo,
+                                add_chlo,        add_device_op})(*this);
 }
 
 Values Generator::inside(Builder& nested, const std::function<Values()>& body) {

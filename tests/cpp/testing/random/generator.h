@@ -29,6 +29,7 @@ class Generator {
   // Chance. None of it uses the standard distributions, whose results differ between libraries.
   void reseed(uint64_t seed) { engine_.seed(seed); }
   int64_t between(int64_t low, int64_t high) { return low + static_cast<int64_t>(engine_() % (high - low + 1)); }
+  uint64_t bits() { return engine_(); }
   bool one_in(int count) { return between(1, count) == 1; }
   template <typename T>
   T choose(const std::vector<T>& options) {
@@ -48,11 +49,13 @@ class Generator {
   Item of_type(const Type& type, Grade grade);
   Item like(const Item& item, Ints shape) { return of_type(Type(item.dtype(), std::move(shape)), item.grade); }
   Item fresh(const Type& type, Grade grade);
+  Value parameter(Literal value);
   Value indices(const Ints& shape, int64_t limit, DType dtype);  // Mostly in [0, limit], but some far outside.
   DType index_dtype();
   // An integer or a whole number from `item`, such that `growth` times its bound is still exact.
   Item summable(const Item& item, double growth);
   Item tamed(const Item& item);
+  Item small_floats(const Ints& shape) { return tamed(of_type({DType::F32, shape}, Grade::Whole)); }
 
   Builder& builder() { return *builder_; }
   int64_t elements() const { return elements_; }
@@ -72,7 +75,6 @@ class Generator {
 
  private:
   Literal literal(const Type& type, Grade grade);
-  Value parameter(Literal value);
 
   RandomProgram& program_;
   int64_t elements_;
@@ -84,6 +86,12 @@ class Generator {
   std::mt19937_64 engine_;
   std::vector<Item> items_;
 };
+
+inline Value rounded(Builder& b, Value x) { return b.unary(Op::RoundNearestEven, x); }
+
+inline Value scaled(Builder& b, Value x, double factor, double shift) {
+  return b.binary(Op::Add, b.binary(Op::Multiply, x, b.splat(x.type(), factor)), b.splat(x.type(), shift));
+}
 
 // elementwise.cpp
 void add_elementwise(Generator& g);
@@ -105,6 +113,10 @@ void add_convolution(Generator& g);
 void add_decomposed(Generator& g);
 // numerical.cpp
 void add_numerical(Generator& g);
+// chlo.cpp
+void add_chlo(Generator& g);
+// one_device.cpp
+void add_device_op(Generator& g);
 // control.cpp
 void add_loop(Generator& g);
 void add_case(Generator& g);

@@ -1,19 +1,9 @@
 // Random numerical ops outside the core, arranged so that the answer is made of whole numbers that core ops can find.
-#include <cmath>
-
 #include "ir/dimensions.h"
 #include "testing/random/generator.h"
 
 namespace canter::random {
 namespace {
-
-Item small_floats(Generator& g, const Ints& shape) { return g.tamed(g.of_type({DType::F32, shape}, Grade::Whole)); }
-
-Value rounded(Builder& b, Value x) { return b.unary(Op::RoundNearestEven, x); }
-
-Value scaled(Builder& b, Value x, double factor, double shift) {
-  return b.binary(Op::Add, b.binary(Op::Multiply, x, b.splat(x.type(), factor)), b.splat(x.type(), shift));
-}
 
 Value complex_of(Builder& b, Value real, Value imaginary) {
   return b.op(Op::Complex, {real, imaginary}, {DType::C64, real.shape()});
@@ -34,8 +24,8 @@ Value times(Builder& b, Value x, Value y) {
 
 void add_complex(Generator& g) {
   const Ints shape = g.any().shape();
-  const Value x = small_floats(g, shape).value;
-  const Value y = small_floats(g, shape).value;
+  const Value x = g.small_floats(shape).value;
+  const Value y = g.small_floats(shape).value;
   auto subject = [&](Builder& b) {
     const Value z = complex_of(b, x, y);
     const Value conjugate_square = b.op(Op::Conj, {b.op(Op::Square, {z}, z.type())}, z.type());
@@ -52,7 +42,7 @@ void add_complex(Generator& g) {
 // Transforming twice reverses a row, all but its first element.
 void add_fft(Generator& g) {
   const int64_t length = g.awkward_size(std::min<int64_t>(g.elements(), 600));
-  const Item x = small_floats(g, {g.between(1, 18), length});
+  const Item x = g.small_floats({g.between(1, 18), length});
   const bool twice = g.one_in(2);
   auto subject = [&](Builder& b) {
     auto transform = [&](const char* kind, Value from, Type to) {
@@ -75,8 +65,8 @@ void add_fft(Generator& g) {
 // With ones on the diagonal of a triangular matrix of whole numbers, every step of these is exact.
 void add_factorisation(Generator& g) {
   const int64_t order = g.between(1, 20);
-  const Item x = small_floats(g, {order, g.between(1, 9)});
-  const Value entries = small_floats(g, {order, order}).value;
+  const Item x = g.small_floats({order, g.between(1, 9)});
+  const Value entries = g.small_floats({order, order}).value;
   Builder& outer = g.builder();
   const Value row = outer.iota({DType::I32, entries.shape()}, 0);
   const Value column = outer.iota(row.type(), 1);
@@ -99,9 +89,9 @@ void add_factorisation(Generator& g) {
 void add_batch_norm(Generator& g) {
   const int64_t features = g.awkward_size(40);
   const Ints shape = {2, features};
-  const Value mean = small_floats(g, {features}).value;
-  const Value scale = small_floats(g, {features}).value;
-  const Value offset = small_floats(g, {features}).value;
+  const Value mean = g.small_floats({features}).value;
+  const Value scale = g.small_floats({features}).value;
+  const Value offset = g.small_floats({features}).value;
   const Op op = g.choose<Op>({Op::BatchNormInference, Op::BatchNormTraining, Op::BatchNormGrad});
   Builder& outer = g.builder();
   const Value signs = scaled(outer, outer.iota({DType::F32, shape}, 0), 2, -1);
@@ -122,7 +112,7 @@ void add_batch_norm(Generator& g) {
 }
 
 void add_quantisation(Generator& g) {
-  const Item x = small_floats(g, g.any().shape());
+  const Item x = g.small_floats(g.any().shape());
   Type stored(DType::I8, x.shape());
   stored.quantization = std::make_shared<Quantization>(Quantization{DType::F32, -128, 2, -1, {0.5}, {-2}});
   auto subject = [&](Builder& b) {
@@ -133,8 +123,8 @@ void add_quantisation(Generator& g) {
 
 void add_old_product(Generator& g) {
   const Ints sizes = g.shape(3, g.elements());
-  const Value x = small_floats(g, {sizes[0], sizes[1]}).value;
-  const Value y = small_floats(g, {sizes[1], sizes[2]}).value;
+  const Value x = g.small_floats({sizes[0], sizes[1]}).value;
+  const Value y = g.small_floats({sizes[1], sizes[2]}).value;
   const Type type(DType::F32, {sizes[0], sizes[2]});
   const Op op = g.choose<Op>({Op::Dot, Op::Einsum, Op::DynamicConv});
   auto subject = [&](Builder& b) {
@@ -161,46 +151,11 @@ void add_old_product(Generator& g) {
          kSmall * kSmall * static_cast<double>(sizes[1])});
 }
 
-double slope_of_log_gamma(double x) { return (std::lgamma(x + 1e-5) - std::lgamma(x - 1e-5)) / 2e-5; }
-
-// A function at x / 5 + shift for small whole x, in sixteenths, against a table from the C library.
-void add_special_function(Generator& g) {
-  struct Special {
-    Op op;
-    double (*function)(double);
-    double shift = 0;
-  };
-  const Special special = g.choose<Special>({{Op::Acos, std::acos},
-                                             {Op::Acosh, std::acosh, 2},
-                                             {Op::Asin, std::asin},
-                                             {Op::Asinh, std::asinh},
-                                             {Op::Atan, std::atan},
-                                             {Op::Atanh, std::atanh},
-                                             {Op::Cosh, std::cosh},
-                                             {Op::Sinh, std::sinh},
-                                             {Op::Erfc, std::erfc},
-                                             {Op::Lgamma, std::lgamma, 1},
-                                             {Op::Digamma, slope_of_log_gamma, 1}});
-  const Value x = small_floats(g, g.any().shape()).value;
-  auto subject = [&](Builder& b) {
-    return rounded(b, scaled(b, b.op(special.op, {scaled(b, x, 0.2, special.shift)}, x.type()), 16, 0));
-  };
-  auto meaning = [&](Builder& b) {
-    Value result = x;
-    for (int at = -static_cast<int>(kSmall); at <= kSmall; ++at) {
-      const double value = std::round(16 * special.function(at * 0.2 + special.shift));
-      result = b.select(b.compare("EQ", x, b.splat(x.type(), at)), b.splat(x.type(), value), result);
-    }
-    return result;
-  };
-  g.add({g.either(subject, meaning), Grade::Whole, 100});
-}
-
 }  // namespace
 
 void add_numerical(Generator& g) {
-  g.choose<void (*)(Generator&)>({add_complex, add_fft, add_factorisation, add_batch_norm, add_quantisation,
-                                  add_old_product, add_special_function})(g);
+  g.choose<void (*)(Generator&)>(
+      {add_complex, add_fft, add_factorisation, add_batch_norm, add_quantisation, add_old_product})(g);
 }
 
 }  // namespace canter::random
