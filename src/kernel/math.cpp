@@ -153,6 +153,15 @@ Expr single_cube_root(Expr x) {
   return with_sign_of(cast(exponential(logarithm(size) * size.like(1.0 / 3)), x->type), x);
 }
 
+// Exact while the quotient's whole part is, given a fused MulAdd. The rounded quotient is at most one too large.
+Expr float_remainder(Expr x, Expr y) {
+  const Expr quotient = abs(x) / abs(y);
+  const Expr rest = mul_add(-unary(Kind::Trunc, quotient), abs(y), abs(x));
+  const Expr is_exact = (quotient < pick(x, 0x1p23, 0x1p52)) & (abs(y) < x.like(kInfinity));
+  return library(MathFunction::Fmod, ~is_exact, with_sign_of(select(rest < x.like(0), rest + abs(y), rest), x),
+                 std::array{x, y});
+}
+
 // The inline form of a function, if it has one for this type.
 Expr inline_form(MathFunction function, std::span<const Expr> args, bool fused) {
   const Expr x = args[0];
@@ -165,6 +174,7 @@ Expr inline_form(MathFunction function, std::span<const Expr> args, bool fused) 
     case MathFunction::Tanh: return hyperbolic_tangent(x);
     case MathFunction::Sin:
     case MathFunction::Cos: return fused ? unless_huge(trigonometric(function, x)) : Expr();
+    case MathFunction::Fmod: return fused ? float_remainder(x, args[1]) : Expr();
     default: break;
   }
   if (is_double(x)) return {};

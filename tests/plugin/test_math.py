@@ -54,6 +54,18 @@ def test_binary(function, exact):
     assert_accurate(function, exact, samples(np.float32), samples(np.float32, seed=1))
 
 
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_remainder_is_exact(dtype):
+    y = samples(dtype, seed=1)
+    with np.errstate(all="ignore"):
+        multiples = y * np.random.default_rng(0).integers(1, 2 ** np.finfo(dtype).nmant, len(y)).astype(dtype)
+        x = np.stack([samples(dtype), multiples, np.nextafter(multiples, 0), np.nextafter(y * 3, 0)])
+        actual, expected = np.asarray(jax.jit(jnp.fmod)(x, y)), np.fmod(x, y)
+    np.testing.assert_array_equal(actual, expected)
+    assert (np.signbit(actual) == np.signbit(expected))[~np.isnan(expected)].all()
+
+
 @pytest.mark.parametrize("exponent", [-2, -1.5, -1, -0.5, 0, 0.5, 1.5, 2, 3])
 def test_constant_powers(exponent):
     def power(x):
