@@ -83,6 +83,13 @@ void refuse_missing_types(const Module& module, const GpuFeatures& features) {
   });
 }
 
+Processor processor_for(const CompileOptions& options) {
+  if (options.gpu) return Processor::Gpu;
+  // Pairing would hide dequantised weights from the int8 schedule, which is faster still.
+  const bool pairs_bfloats = target_for(options.cpu).multiplies_bfloats && !options.int8_activations;
+  return pairs_bfloats ? Processor::BfloatCpu : Processor::Cpu;
+}
+
 }  // namespace
 
 Program compile(Module module, const CompileOptions& given) {
@@ -96,7 +103,7 @@ Program compile(Module module, const CompileOptions& given) {
   program.results = specs_of(module.functions[0].body.results);
 
   if (options.gpu) refuse_missing_types(module, *options.gpu);
-  optimize(module, options.gpu.has_value(), dump);
+  optimize(module, processor_for(options), dump);
   const Function& function = module.functions[0];
   read_donations(function, program);
   const plan::Plan plan = plan::make_plan(module, function.body, program.result_aliases,
@@ -122,13 +129,8 @@ void start_warming_up() {
     const cpu::Target& target = target_for("");
     static auto& done =
         *new std::shared_future<void>(std::async(std::launch::async, [&target] { cpu::warm_up(target); }));
-    const auto wait = [] { done.wait(); };  // Whatever went wrong will go wrong again, where it can be reported.
-    pthread_atfork(wait, nullptr, nullptr);
-    std::atexit(wait);
-    // The statics that LLVM makes from now on are destroyed before that handler runs, but after this thread's locals.
-    static thread_local const struct Waiter {
-      ~Waiter() { done.wait(); }
-    } waiter;
+    // Whatever went wrong will go wrong again, where it can be reported.
+    pthread_atfork([] { done.wait(); }, nullptr, nullptr);
   });
 }
 

@@ -56,7 +56,8 @@ Procedure multiply_tiles(const Helper& helper, const Target& target) {
           a = make(Kind::Load, type, std::array{a[0], ahead(step - offset)}, kOperand,
                    std::array<int64_t, 3>{kAnySize, 0, kSource});
         const Expr b = load(kPanel, type, kAnySize, step * width + column(i));
-        nexts[i] = is_real(type) ? mul_add(a, b, nexts[i]) : binary(times, a, b) + nexts[i];
+        nexts[i] = is_real(type) ? make(times == Kind::Mul ? Kind::MulAdd : times, type, {a, b, nexts[i]})
+                                 : binary(times, a, b) + nexts[i];
       }
     }
     totals = fold_results(counter, count, lanes, totals, nexts);

@@ -105,6 +105,25 @@ Value* emit_pairs(IRBuilderBase& builder, int lanes, Value* a, Value* b) {
                        {a, b});
 }
 
+Value* emit_bfloat_pairs(IRBuilderBase& builder, int lanes, const std::vector<Value*>& args) {
+  return call_by_width(
+      builder, lanes,
+      {intrinsic::x86_avx512bf16_dpbf16ps_128, intrinsic::x86_avx512bf16_dpbf16ps_256,
+       intrinsic::x86_avx512bf16_dpbf16ps_512},
+      {args.size() > 2 ? args[2] : llvm::Constant::getNullValue(args[0]->getType()), args[0], args[1]});
+}
+
+Expr expand_pairs(Expr node) {
+  if (!is_real(node->type)) {
+    return signed_shift(node[0] << 16, 16) * signed_shift(node[1] << 16, 16) +
+           signed_shift(node[0], 16) * signed_shift(node[1], 16);
+  }
+  auto low = [](Expr pair) { return bitcast(bits(pair) << 16, Scalar::F32); };
+  auto high = [](Expr pair) { return bitcast(bits(pair) & ~int64_t{0xFFFF}, Scalar::F32); };
+  const Expr start = node->args.size() > 2 ? node[2] : node.like(0);
+  return mul_add(low(node[0]), low(node[1]), mul_add(high(node[0]), high(node[1]), start));
+}
+
 Value* emit_quads(IRBuilderBase& builder, const Target& target, Expr node, const std::vector<Value*>& args) {
   const int lanes = node->lanes;
   if (target.quad_bits == 8) {
@@ -218,7 +237,9 @@ Value* emit_arithmetic(IRBuilderBase& builder, const Target& target, Expr node, 
     case Kind::Select: return builder.CreateSelect(args[0], args[1], args[2]);
     case Kind::Cast:
     case Kind::UCast: return emit_cast(builder, node, args[0]);
-    case Kind::MulPairs: return emit_pairs(builder, node->lanes, args[0], args[1]);
+    case Kind::MulPairs:
+      return is_real(node->type) ? emit_bfloat_pairs(builder, node->lanes, args)
+                                 : emit_pairs(builder, node->lanes, args[0], args[1]);
     case Kind::SumQuads: return emit_quads(builder, target, node, args);
     case Kind::Bitcast: return builder.CreateBitCast(args[0], type);
     case Kind::HalfToFloat: return builder.CreateFPExt(builder.CreateBitCast(args[0], halves), type);
@@ -266,10 +287,10 @@ Expr expand_for(const Target& target, Expr node) {
     case Kind::Math: return kernel::expand_math(node, target.fused);
     case Kind::Scale:
       return target.avx512 && node->lanes == target.lanes(node->type) ? Expr() : kernel::expand_scale(node);
-    case Kind::MulPairs:
-      if (target.multiplies_pairs && node->lanes == target.lanes(node->type)) return {};
-      return signed_shift(node[0] << 16, 16) * signed_shift(node[1] << 16, 16) +
-             signed_shift(node[0], 16) * signed_shift(node[1], 16);
+    case Kind::MulPairs: {
+      const bool native = is_real(node->type) ? target.multiplies_bfloats : target.multiplies_pairs;
+      return native && node->lanes == target.lanes(node->type) ? Expr() : expand_pairs(node);
+    }
     case Kind::SumQuads:
       return node->imm <= target.quad_bits && node->lanes == target.lanes(node->type) ? Expr() : expand_quads(node);
     case Kind::HalfToFloat: return target.halves ? Expr() : kernel::decode_bits(DType::F16, node[0]);

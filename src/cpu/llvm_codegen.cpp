@@ -202,6 +202,8 @@ Target find_target(const std::string& name) {
   target.multiplies_pairs = target.vector_bytes == 16 || cpu->checkFeatures("+avx2");
   if (target.multiplies_pairs)
     target.quad_bits = cpu->checkFeatures(target.avx512 ? "+avx512vnni" : "+avxvnni") ? 8 : 4;
+  // Only AMD's have been measured. SSE4a marks them.
+  target.multiplies_bfloats = target.avx512 && cpu->checkFeatures("+avx512bf16,+sse4a");
   target.halves = cpu->checkFeatures("+f16c");
   return target;
 }

@@ -14,11 +14,12 @@ struct Target {
   std::string features;  // LLVM's list, such as "+avx2,-avx512f".
 
   int vector_bytes = 16;
-  int registers = 16;             // Vector registers.
-  bool fused = false;             // Multiply and add with one rounding.
-  bool halves = false;            // Conversions between f16 and f32.
-  bool avx512 = false;            // Masks on any access, scaling by a power of two, and tables of 16 floats.
-  bool multiplies_pairs = false;  // MulPairs on a whole vector is one instruction.
+  int registers = 16;               // Vector registers.
+  bool fused = false;               // Multiply and add with one rounding.
+  bool halves = false;              // Conversions between f16 and f32.
+  bool avx512 = false;              // Masks on any access, scaling by a power of two, and tables of 16 floats.
+  bool multiplies_pairs = false;    // MulPairs of integers on a whole vector is one instruction.
+  bool multiplies_bfloats = false;  // The same for bf16s, and it is as fast as MulAdd.
   int quad_bits = 0;  // The most bits for which SumQuads on a whole vector is fast; 8 means one instruction a pair.
   int64_t cache_bytes = int64_t{512} * 1024;  // One core's second level.
   int threads = 1;                            // How many tasks to aim for. It never changes a result.

@@ -35,7 +35,9 @@ enum class Kind : uint8_t {
   // Integer division by 0, or by -1 if signed, gives some value. Shifts are by less than the width. Float Min and
   // Max keep NaN.
   Add, Sub, Mul, Div, UDiv, Rem, URem, Min, Max, UMin, UMax, And, Or, Xor, Shl, Shr, Sar,
-  MulPairs,     // Of two I32s that each hold two I16s: the product of the low ones plus that of the high ones.
+  // Of two I32s that each hold two I16s, or F32s that hold two bf16s: the product of the low ones plus that of the
+  // high ones. For F32s, args[2] is added too if it is there.
+  MulPairs,
   // The sum over pairs of I32s, each of four bytes, of the bytes' products. The first's have no sign and imm bits;
   // the second's have a sign, and are not -128.
   SumQuads,

@@ -1,5 +1,6 @@
 #include "optimize/optimize.h"
 
+#include <algorithm>
 #include <bitset>
 
 #include "optimize/passes.h"
@@ -8,13 +9,11 @@
 namespace canter {
 namespace {
 
-enum class For : uint8_t { Any, Cpu, Gpu };
-
 struct Pass {
   std::string_view name;
   void (*run)(Module&);
-  std::vector<Op> ops;  // It is skipped if the module has none of these.
-  For target = For::Any;
+  std::vector<Op> ops;          // It is skipped if the module has none of these.
+  std::vector<Processor> only;  // If not empty, it is for these alone.
 };
 
 bool has_any(const Module& module, const std::vector<Op>& ops) {
@@ -27,16 +26,18 @@ bool has_any(const Module& module, const std::vector<Op>& ops) {
 
 }  // namespace
 
-void optimize(Module& module, bool for_gpu, Dump& dump) {
+void optimize(Module& module, Processor processor, Dump& dump) {
   using enum Op;
+  using enum Processor;
   static const std::vector<Pass> kPasses = {
       {"pack-nibbles", pack_nibbles, {}},
       {"find-scans", find_scans, {ReduceWindow}},
-      {"block-scans", block_scans, {Scan}, For::Gpu},
-      {"expand-ffts", expand_ffts, {CustomCall}, For::Gpu},
+      {"block-scans", block_scans, {Scan}, {Gpu}},
+      {"expand-ffts", expand_ffts, {CustomCall}, {Gpu}},
       {"find-arg-extremes", find_arg_extremes, {Reduce}},
       {"lower-select-and-scatter", lower_select_and_scatter, {SelectAndScatter}},
-      {"pair-integers", pair_integers, {DotGeneral}, For::Cpu},
+      {"pair-integers", pair_integers, {DotGeneral, Convolution}, {Cpu, BfloatCpu}},
+      {"pair-bfloats", pair_bfloats, {DotGeneral, Convolution}, {BfloatCpu}},
       {"widen-accumulation", widen_accumulation, {DotGeneral, Convolution, Reduce, ReduceWindow, Scan}},
       {"lower-convolutions", lower_convolutions, {Convolution}},
       {"split-reductions", split_reductions, {Reduce, DotGeneral}},
@@ -46,12 +47,12 @@ void optimize(Module& module, bool for_gpu, Dump& dump) {
   const auto print = [&] { return to_string(module); };
   const int nodes_before = module.node_count();
   for (const Pass& pass : kPasses) {
-    if (pass.target != (for_gpu ? For::Cpu : For::Gpu) && has_any(module, pass.ops))
+    if ((pass.only.empty() || std::ranges::count(pass.only, processor) > 0) && has_any(module, pass.ops))
       dump.stage(pass.name, [&] { pass.run(module); }, print);
   }
   if (module.node_count() != nodes_before) dump.stage("simplify-again", [&] { simplify(module); }, print);
   dump.stage("concatenate-in-place", [&] { concatenate_in_place(module); }, print);
-  if (for_gpu) dump.stage("count-trips", [&] { count_trips(module); }, print);
+  if (processor == Gpu) dump.stage("count-trips", [&] { count_trips(module); }, print);
 }
 
 }  // namespace canter

@@ -26,6 +26,9 @@ void lower_select_and_scatter(Module& module);
 // A wide product of narrow integers takes them two to a word, and gets the flag "pairs".
 void pair_integers(Module& module);
 
+// The same for bf16s, at the default precision: the instruction takes subnormal numbers for zeros.
+void pair_bfloats(Module& module);
+
 // Sums of narrow floats run in f32, and contractions in their result's type or a wider one.
 void widen_accumulation(Module& module);
 

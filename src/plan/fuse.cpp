@@ -388,7 +388,8 @@ class Fuser final : public Context {
     const NodeFacts& facts = facts_[operand.node];
     const auto size = static_cast<double>(operand.type().size());
     if (node.op != Op::DotGeneral || facts.region == nullptr || node.operands[0] == node.operands[1]) return;
-    if (facts.source_bytes > 0.8 * static_cast<double>(operand.type().bytes())) return;
+    const double most_read = node.attributes.flag("pairs") ? 1 : 0.8;  // Pairing narrows nothing, but costs little.
+    if (facts.source_bytes > most_read * static_cast<double>(operand.type().bytes())) return;
     const double rows = static_cast<double>(node.type().size()) * static_cast<double>(reduced_points(node)) / size;
     packed_operand_ = operand;
     packed_evaluations_ = size * std::max(1.0, rows / (4 * kRowsPerPacking));

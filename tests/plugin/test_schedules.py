@@ -15,8 +15,8 @@ def integers(low, high, *shape, dtype=np.int32):
     return np.random.default_rng(shape).integers(low, high, shape).astype(dtype)
 
 
-def conv(layout, stride=1, groups=1):
-    return lambda x, w: lax.conv_general_dilated(x, w, (stride, stride), "SAME", None, None, layout, groups)
+def conv(layout, stride=1, groups=1, **options):
+    return lambda x, w: lax.conv_general_dilated(x, w, (stride, stride), "SAME", None, None, layout, groups, **options)
 
 
 def gradient(function):
@@ -73,6 +73,16 @@ CASES = {
         integers(-128, 128, 45, 301, dtype=np.int8),
         integers(-128, 128, 301, 70, dtype=np.int8),
     ),
+    "convolution, bf16": (
+        conv(NCHW, 2, preferred_element_type=jnp.float32),
+        normal(2, 35, 17, 23, dtype=BF16),
+        normal(21, 35, 3, 2, dtype=BF16),
+    ),
+    "convolution, int8": (
+        conv(NHWC, preferred_element_type=jnp.int32),
+        integers(-128, 128, 2, 9, 11, 33, dtype=np.int8),
+        integers(-128, 128, 3, 3, 33, 19, dtype=np.int8),
+    ),
     "thin, by rows": (lambda x, w: jax.nn.relu(x @ w), normal(3, 1031), normal(1031, 1009)),
     "thin, by columns": (lambda x, w: x @ w.T, normal(5, 1031), normal(1009, 1031)),
     "convolution, channels first": (gradient(conv(NCHW)), normal(2, 19, 17, 23), normal(21, 19, 3, 3)),
@@ -113,6 +123,23 @@ def test_agrees_with_xla(name, cpu, monkeypatch):
     monkeypatch.setenv("CANTER_CPU", cpu)
     function, *arguments = CASES[name]
     assert_agrees(lambda *xs: function(*xs), *arguments, tolerance=3e-5)
+
+
+@pytest.mark.parametrize("constant", [False, True])
+def test_a_bf16_product_keeps_infinities_and_nans_apart(constant):
+    """Two bf16s may share a word, and an infinity with its neighbour then has the bits of a NaN."""
+    a, b = integers(1, 4, 40, 33).astype(BF16), integers(1, 4, 33, 50).astype(BF16)
+    a[3, 20], a[5, 2], a[7, 32] = np.inf, -np.inf, np.nan
+    b = np.full_like(b, np.inf) if constant else b
+    actual = jax.jit(lambda a, given: a @ (b if constant else given))(a, b)
+    with np.errstate(invalid="ignore"):
+        expected = (a.astype(np.float32)[:, :, None] * b.astype(np.float32)).sum(1).astype(BF16)
+    np.testing.assert_array_equal(actual.astype(np.float32), expected.astype(np.float32))
+
+
+def test_a_bf16_product_keeps_subnormals_at_the_highest_precision():
+    a, b = np.full((40, 32), 2.0**-130, BF16), np.full((32, 50), 2.0**125, BF16)
+    assert (jnp.matmul(a, b, precision="highest") == 1).all()
 
 
 def test_updates_donated_weights_in_a_products_epilogue():
