@@ -30,6 +30,19 @@ def test_an_untested_jax_gets_a_warning_that_names_the_tested_ones() -> None:
     assert "0.10.2" in run_script(source)
 
 
+def test_the_keyless_generator_draws_anew_in_each_trip_of_a_loop() -> None:
+    def repeat(draw: Any, times: int) -> Any:
+        return lambda: lax.scan(lambda _, __: (0, draw()), 0, length=times)[1]
+
+    def rejecting() -> Array:
+        return lax.while_loop(lambda x: x[0] < 0.9, lambda _: lax.rng_uniform(0.0, 1.0, (2,)), jnp.zeros(2))
+
+    draws = np.asarray(jax.jit(repeat(repeat(rejecting, 20), 30))())
+    assert draws[..., 0].min() >= 0.9
+    assert len(np.unique(draws[..., 1])) == 600
+    assert abs(draws[..., 1].mean() - 0.5) < 0.05
+
+
 def test_donation_reuses_the_memory() -> None:
     x = jnp.arange(1000.0)
     address = x.unsafe_buffer_pointer()

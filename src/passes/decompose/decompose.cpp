@@ -80,6 +80,9 @@ std::optional<Values> decompose(Builder& builder, Node& node) {
 
 }  // namespace
 
-void decompose_ops(Module& module) { rewrite(module, decompose); }
+void decompose_ops(Module& module) {
+  number_trips_for_rng(module);
+  rewrite(module, decompose);
+}
 
 }  // namespace canter

@@ -11,7 +11,9 @@ Values decompose_collective(Builder& builder, const Node& node);
 
 // Philox and Threefry give the bits that XLA gives.
 Values decompose_rng_bit_generator(Builder& builder, const Node& node);
-// Draws from a stream that depends only on the node's place in the program.
+// Gives each rng inside a loop a fourth operand, a u64 that tells the trips of the loops around it apart.
+void number_trips_for_rng(Module& module);
+// Draws from a stream that depends only on the node's place in the program, and on that operand.
 Value decompose_rng(Builder& builder, const Node& node);
 
 Value decompose_map(Builder& builder, const Node& node);

@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 #include <numbers>
+#include <utility>
 
 #include "passes/decompose/decompose.h"
 #include "passes/expr.h"
@@ -103,7 +104,39 @@ Expr unit_interval(Expr bits, DType dtype, DType work) {
   return (bits >> (64 - precision)).to(work) * std::ldexp(1, -precision);
 }
 
+bool draws(const Region& region) {
+  bool found = false;
+  walk(region, [&](const Node& node) { found |= node.op == Op::Rng; });
+  return found;
+}
+
+// `trip` is null outside all loops.
+void number_trips(Module& module, Region& region, Value trip) {
+  constexpr uint64_t kSpread = 0x9E3779B97F4A7C15;  // Starts an inner loop's numbers far from those of its other runs.
+  const Type counter(DType::U64, {});
+  Builder builder(module, region);
+  for (Node* node : std::exchange(region.nodes, {})) {
+    if (node->op == Op::Rng && trip) node->operands.push_back(trip);
+    if (node->op == Op::While && std::ranges::any_of(node->regions, draws)) {
+      const Expr outer(builder, trip ? trip : builder.splat(counter, 0));
+      node->operands.push_back(((outer + 1) * outer.bits(kSpread)).value());
+      node->types.push_back(counter);
+      for (Region& inner : node->regions) number_trips(module, inner, Builder(module, inner).parameter(counter));
+      Region& body = node->regions[1];
+      Builder at_end(module, body);
+      body.results.push_back((Expr(at_end, body.parameters.back()) + 1).value());
+    } else if (node->op != Op::While) {
+      for (Region& inner : node->regions) number_trips(module, inner, trip);
+    }
+    region.nodes.push_back(node);
+  }
+}
+
 }  // namespace
+
+void number_trips_for_rng(Module& module) {
+  if (Region& body = module.functions[0].body; draws(body)) number_trips(module, body, {});
+}
 
 Values decompose_rng_bit_generator(Builder& builder, const Node& node) {
   const Type& state_type = node.operands[0].type();
@@ -138,7 +171,7 @@ Value decompose_rng(Builder& builder, const Node& node) {
   const Type& type = node.type();
   const Expr key(builder, builder.splat(Type(DType::U64, {}), node.id));
   Expr low = key.like(0);
-  Expr high = low;
+  Expr high = node.operands.size() > 3 ? Expr(builder, node.operands[3]) : low;
   const auto draw = [&] { return Expr(builder, draw_philox(key, low, high, type.shape, true)); };
   const DType work = !is_float(type.dtype) ? DType::U64 : type.dtype == DType::F64 ? DType::F64 : DType::F32;
   const Expr a(builder, builder.broadcast(builder.convert(node.operands[0], work), type.shape, {}));
