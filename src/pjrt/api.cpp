@@ -77,6 +77,11 @@ void add_basic_functions(Table& table) {
   }
   table.on(Slot::EventOnReady, [](OnReadyArgs& args) { args.callback(outcome(*args.object), args.context); });
 
+  table.on(Slot::TopologyCreate, [](Header& /*args*/) {
+    fail(ErrorKind::Unsupported,
+         "topology not implemented: Canter compiles for its own devices, which CANTER_DEVICES counts; for another "
+         "machine, export a .canter file");
+  });
   table.on(Slot::PluginAttributes, [](PluginAttributesArgs& args) {
     static const NamedValue version = {.name = list_of(std::string_view("stablehlo_current_version")),
                                        .kind = NamedValue::Kind::Integers,
