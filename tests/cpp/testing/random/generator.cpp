@@ -246,7 +246,8 @@ Recipe make_recipe(uint64_t seed) {
   std::mt19937_64 engine(seed);
   constexpr int64_t kSizes[] = {4, 12, 40, 40, 200, 200, 1000, 1000, 5000, 5000, 20'000, 150'000};
   Recipe recipe = {.seed = seed, .elements = kSizes[engine() % std::size(kSizes)]};
-  recipe.steps.resize(1 + engine() % (recipe.elements > 5000 ? 5 : 12));
+  const int most_steps = recipe.elements > 5000 ? 5 : (engine() % 6 == 0 ? 48 : 12);
+  recipe.steps.resize(1 + engine() % most_steps);
   std::ranges::generate(recipe.steps, std::ref(engine));
   return recipe;
 }
