@@ -34,8 +34,9 @@ Bits integer_to_float(DType from, DType to, Bits bits) {
 }
 
 double reduce_precision(const Node& node, DType dtype, double value) {
-  if (!std::isfinite(value) || value == 0) return value;
   const int64_t mantissa_bits = node.attributes.integer("mantissa_bits");
+  if (std::isnan(value) && mantissa_bits == 0) return HUGE_VAL;
+  if (!std::isfinite(value) || value == 0) return value;
   const int64_t exponent_bits = node.attributes.integer("exponent_bits");
   const DTypeInfo& format = info(dtype);
   if (mantissa_bits < format.mantissa_bits) {

@@ -96,6 +96,13 @@ Expr reduce_precision(Expr x, DType source, int exponent_bits, int mantissa_bits
   if (mantissa_bits < info(source).mantissa_bits) {
     const int shift = wide.mantissa_bits - mantissa_bits;
     word = (add_rounding(word, shift) >> shift) << shift;
+    if (info(source).bias < wide.bias) {
+      // What is subnormal in the source is normal here, but must round to the steps that it has there.
+      const Expr size = unary(Kind::Abs, x);
+      const Expr anchor = x.like(std::ldexp(1, 1 - info(source).bias + shift));
+      const Expr subnormal = size < x.like(std::ldexp(1, 1 - info(source).bias));
+      word = select(subnormal, bits(with_sign_of((size + anchor) - anchor, x)), word);
+    }
   }
   Expr rounded = bitcast(word, x->type);
   if (exponent_bits < info(source).exponent_bits) {

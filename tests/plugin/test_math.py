@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from reference import assert_agrees
 
 MOST_ULPS = 3
 UNARY = ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"]
@@ -72,3 +73,9 @@ def test_constant_powers(exponent):
         return lax.pow(x, jnp.full_like(x, exponent))
 
     assert_accurate(power, lambda x: np.power(x, np.full_like(x, exponent)), samples(np.float32))
+
+
+@pytest.mark.parametrize(("exponent_bits", "mantissa_bits"), [(5, 2), (8, 7), (3, 4), (5, 1)])
+def test_reduce_precision_of_every_f16(exponent_bits, mantissa_bits):
+    every = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    assert_agrees(lambda x: lax.reduce_precision(x, exponent_bits, mantissa_bits), every[~np.isnan(every)])
