@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "eval/evaluator.h"
+#include "ir/dimensions.h"
 #include "ir/dynamic_ops.h"
 #include "ir/limits.h"
 #include "ir/verify/rules.h"
@@ -73,6 +74,7 @@ class Refiner {
       refine_regions(*node);
       if (has_size_operands(*node)) take_sizes(builder, *node);
       if (node->op == Op::Rng && !node->type().is_static()) set_result_shape(*node, 0, sizes(*node, 2));
+      if (!node->types.empty() && !node->type().is_static()) fill_bounded_size(*node);
       node->types = check_node(*node);
       for (const Type& type : node->types) {
         if (!type.is_static())
@@ -130,6 +132,21 @@ class Refiner {
       }
       refine(region);
     }
+  }
+
+  // A reshape or a broadcast may leave one size open, if it has a bound. The operand decides it.
+  static void fill_bounded_size(Node& node) {
+    if (node.op != Op::Reshape && node.op != Op::BroadcastInDim) return;
+    const Type& x = node.operands[0].type();
+    Ints& shape = node.types[0].shape;
+    const int64_t open = position(shape, kDynamic);
+    if (node.op == Op::Reshape) {
+      shape[open] = 1;
+      shape[open] = x.size() / std::max<int64_t>(product(shape), 1);
+    } else {
+      shape[open] = x.shape[position(node.attributes.ints("broadcast_dimensions"), open)];
+    }
+    node.types[0].bounds = nullptr;
   }
 
   void take_sizes(Builder& builder, Node& node) {
@@ -207,24 +224,37 @@ class Refiner {
       node.operands.pop_back();
       node.attributes.set("mhlo.backend_config", std::move(config));
       node.attributes.set("call_target_name", "ApproxTopK");
+    } else if (target == "stablehlo.shape_refinement_operand_wrapper" && count == 2 && node.types.size() == 1) {
+      set_result_shape(node, 0, sizes(node, 1));
+      node.attributes = {};
+      become(node, Op::Reshape, 1);
     } else {
       take_result_shapes(node);
     }
   }
 
-  // The last operands of such a call are the shapes of its results.
+  // Such a call has an operand for the shape of each result.
   void take_result_shapes(Node& node) {
-    if (node.attributes.find("indices_of_shape_operands") == nullptr) return;
-    rules::require(node, node.operands.size() >= node.types.size(), "it needs a shape operand for each result");
-    const size_t first = node.operands.size() - node.types.size();
-    for (size_t i = 0; i < node.types.size(); ++i) set_result_shape(node, i, sizes(node, first + i));
-    node.operands.resize(first);
+    const Attribute* given = node.attributes.find("indices_of_shape_operands");
+    if (given == nullptr) return;
+    const Literal* list = given->as<Literal>();
+    rules::require(node,
+                   list != nullptr && is_integer(list->type().dtype) && list->type().size() == std::ssize(node.types),
+                   "it needs a shape operand for each result");
+    const Ints places = list->integers();
+    rules::require_distinct(node, "indices_of_shape_operands", places, std::ssize(node.operands));
+    for (size_t i = 0; i < node.types.size(); ++i) set_result_shape(node, i, sizes(node, places[i]));
     node.attributes.erase("indices_of_shape_operands");
-    if (const Attribute* layouts = node.attributes.find("operand_layouts")) {
-      std::vector<Attribute> kept = *layouts->as<std::vector<Attribute>>();
-      kept.resize(first);
-      node.attributes.set("operand_layouts", std::move(kept));
-    }
+    const auto without_shapes = [&](auto items) {
+      decltype(items) kept;
+      for (int64_t i = 0; i < std::ssize(items); ++i) {
+        if (!contains(places, i)) kept.push_back(items[i]);
+      }
+      return kept;
+    };
+    node.operands = without_shapes(node.operands);
+    if (const Attribute* layouts = node.attributes.find("operand_layouts"))
+      node.attributes.set("operand_layouts", without_shapes(*layouts->as<std::vector<Attribute>>()));
   }
 
   void check_assertion(const Node& node) {

@@ -12,9 +12,10 @@ namespace {
 using List = std::vector<Attribute>;
 
 constexpr std::pair<std::string_view, Op> kOtherNames[] = {
-    {"call", Op::Call},      {"arith.constant", Op::Constant}, {"chlo.constant", Op::Constant},
-    {"chlo.tan", Op::Tan},   {"mhlo.copy", Op::Cast},          {"mhlo.erf", Op::Erf},
-    {"mhlo.topk", Op::TopK}, {"tensor.cast", Op::Cast},        {"unrealized_conversion_cast", Op::Cast},
+    {"call", Op::Call},        {"chlo.constant", Op::Constant},
+    {"chlo.tan", Op::Tan},     {"mhlo.copy", Op::Cast},
+    {"mhlo.erf", Op::Erf},     {"mhlo.topk", Op::TopK},
+    {"tensor.cast", Op::Cast}, {"unrealized_conversion_cast", Op::Cast},
 };
 
 std::optional<Ints> as_ints(const Attribute& attribute) {

@@ -154,3 +154,32 @@ def test_version_and_usage() -> None:
 
 def test_plugin_path_names_the_plugin() -> None:
     assert ctypes.CDLL(succeed("plugin-path").strip()).GetPjrtApi
+
+
+def test_an_assertion_about_sizes_gives_its_message() -> None:
+    program = """func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
+      %c0 = arith.constant 0 : index
+      %c3 = arith.constant 3 : index
+      %size = tensor.dim %x, %c0 : tensor<?xf32>
+      %fits = arith.cmpi ult, %size, %c3 : index
+      cf.assert %fits, "too long"
+      %zeros = tensor.empty(%size) : tensor<?xf32>
+      %0 = stablehlo.maximum %x, %zeros : tensor<?xf32>
+      return %0 : tensor<?xf32>
+    }"""
+    assert succeed("run", "-", "-i", "2xf32=inf", stdin=program) == "tensor<2xf32>\n[inf, inf]\n"
+    assert re.search(":6:7: .*too long", error_of("run", "-", "-i", "3xf32=1", stdin=program))
+    misspelt = program.replace("ult", "below")
+    assert ":5:7: arith.cmpi: its predicate is unknown" in error_of("run", "-", "-i", "2xf32=1", stdin=misspelt)
+
+
+def test_shape_operands_may_stand_anywhere() -> None:
+    program = """func.func @main(%x: tensor<2xf32>) -> tensor<?xf32> {
+      %shape = stablehlo.constant dense<[2]> : tensor<1xi64>
+      %0 = stablehlo.custom_call @stablehlo.shape_refinement_operand_wrapper(%x, %shape)
+        {indices_of_shape_operands = dense<1> : tensor<1xi64>} : (tensor<2xf32>, tensor<1xi64>) -> tensor<?xf32>
+      %1 = stablehlo.custom_call @mhlo.erf(%shape, %0)
+        {indices_of_shape_operands = dense<0> : tensor<1xi64>} : (tensor<1xi64>, tensor<?xf32>) -> tensor<?xf32>
+      return %1 : tensor<?xf32>
+    }"""
+    assert succeed("run", "-", "-i", "2xf32=0,-inf", stdin=program) == "tensor<2xf32>\n[0, -1]\n"

@@ -141,10 +141,21 @@ void check_constant_like(const Node& node) {
   require(node, fits, "the value must be a number of the type in {}", node.type());
 }
 
+bool passes_on_bounded_size(const Node& node) {
+  const Type& result = node.type();
+  const int64_t open = position(result.shape, kDynamic);
+  if (result.tuple || std::ranges::count(result.shape, kDynamic) != 1 || !result.bounds ||
+      (*result.bounds)[open] == kDynamic)
+    return false;
+  return node.op == Op::Reshape ? !node.operands[0].type().is_static()
+                                : contains(node.attributes.ints("broadcast_dimensions"), open);
+}
+
 Ints result_shape(const Node& node) {
   const Type& x = node.operands[0].type();
   if (node.op == Op::BroadcastInDim || node.op == Op::Reshape) {
-    require(node, node.type().is_static(), "the result's shape must be static, found {}", node.type());
+    require(node, node.type().is_static() || passes_on_bounded_size(node),
+            "the result's shape must be static, or have one bounded size from the operand, found {}", node.type());
   }
   switch (node.op) {
     case Op::BroadcastInDim: return broadcast_shape(node);

@@ -1,5 +1,6 @@
 // The elements of constants.
 #include <array>
+#include <cmath>
 
 #include "reader/common.h"
 #include "reader/text/syntax.h"
@@ -28,6 +29,11 @@ void append_rows(Scanner& scanner, const Type& type, int64_t dimension, std::vec
 uint64_t element_bits(Scanner& scanner, DType dtype) {
   if (dtype == DType::Bool && scanner.accept_word("true")) return 1;
   if (dtype == DType::Bool && scanner.accept_word("false")) return 0;
+  if (is_float(dtype)) {  // As `canter run` prints them.
+    if (scanner.accept_word("nan")) return encode_float(dtype, NAN);
+    if (scanner.accept_word("inf")) return encode_float(dtype, HUGE_VAL);
+    if (scanner.accept("-inf")) return encode_float(dtype, -HUGE_VAL);
+  }
   const std::string_view number = scanner.number();
   if (is_float(dtype) && !number.starts_with("0x")) return encode_float(dtype, to_real(number));
   // Signless integers may be written either way, so 255 and -1 are the same i8.

@@ -15,7 +15,7 @@ namespace {
 
 bool is_return(std::string_view name) {
   return name == "return" || name == "func.return" || name == "stablehlo.return" || name == "mhlo.return" ||
-         name == "sdy.return" || name == "ml_program.return";
+         name == "sdy.return" || name == "ml_program.return" || name == "shape.assuming_yield";
 }
 
 }  // namespace
@@ -140,12 +140,28 @@ void Parser::pretty_function() {
 
 void Parser::generic_function() {
   Node& node = *module_.new_node(Op::Parameter);
-  generic_op(node);
+  operand_list(node);
+  if (accept("<")) {
+    dictionary(node.attributes);
+    expect(">");
+  }
+  expect("(");
+  Scanner ahead = *this;
+  const bool is_declaration = ahead.accept("{") && ahead.accept("}");
+  if (is_declaration) {
+    skip_brackets();
+  } else {
+    node.regions.push_back(region());
+  }
+  expect(")");
+  optional_dictionary(node.attributes);
+  expect(":");
+  function_type(node);
+  if (is_declaration) return;
   const Attribute* signature = node.attributes.find("function_type");
   const Type* type = signature != nullptr ? signature->as<Type>() : nullptr;
-  if (node.regions.size() != 1 || type == nullptr || !type->tuple || type->tuple->size() != 2 ||
-      !type->tuple->back().tuple) {
-    fail(ErrorKind::Invalid, "a function needs one region and a function_type");
+  if (type == nullptr || !type->tuple || type->tuple->size() != 2 || !type->tuple->back().tuple) {
+    fail(ErrorKind::Invalid, "a function needs a function_type");
   }
   add_function(function_from(node), *type->tuple->back().tuple, is_public(node));
 }
@@ -186,7 +202,7 @@ Region Parser::region(Parameters parameters) {
   }
   Region result;
   for (Parameter& parameter : parameters) {
-    define(parameter.name, {Builder(module_, result).parameter(std::move(parameter.type)), 1});
+    define(parameter.name, {Builder(module_, result).parameter(std::move(parameter.type))});
   }
   for (bool returned = false; !returned;) {
     if (peek() == '}') fail(ErrorKind::Invalid, "a region must end in a return");
@@ -197,8 +213,8 @@ Region Parser::region(Parameters parameters) {
   return result;
 }
 
-void Parser::define(std::string_view name, Definition definition) {
-  if (!values_.emplace(name, definition).second) fail(ErrorKind::Invalid, "%{} is defined twice", name);
+void Parser::define(std::string_view name, Values values) {
+  if (!values_.emplace(name, std::move(values)).second) fail(ErrorKind::Invalid, "%{} is defined twice", name);
   names_.push_back(name);
 }
 
@@ -207,11 +223,11 @@ Value Parser::operand() {
   const std::string_view used = name('%');
   const int64_t index = accept("#") ? decimal() : 0;
   const auto found = values_.find(used);
-  if (found == values_.end() || index >= found->second.count) {
+  if (found == values_.end() || index >= std::ssize(found->second)) {
     static_cast<Scanner&>(*this) = start;
     fail(ErrorKind::Invalid, "%{}{} is not defined here", used, index > 0 ? fmt::format("#{}", index) : "");
   }
-  return {found->second.first.node, found->second.first.index + static_cast<int>(index)};
+  return found->second[index];
 }
 
 void Parser::operand_list(Node& node) {
@@ -227,18 +243,21 @@ void Parser::region_list(Node& node) {
 void Parser::op(Region& region, bool& returned) {
   Node& node = *module_.new_node(Op::Parameter);
   node.location = module_.new_location(here());
-  std::vector<std::pair<std::string_view, int64_t>> results;
-  int64_t named = 0;
+  ResultNames results;
   if (peek() == '%') {
     list("=", [&] {
       const std::string_view result = name('%');
       results.emplace_back(result, accept(":") ? std::min(decimal(), kMaxMembers) : 1);
-      named += results.back().second;
     });
   }
   const Scanner start = *this;
   const bool generic = peek() == '"';
   const std::string_view op_name = generic ? raw_string() : word();
+  if (is_shape_op(op_name) || op_name == kAssuming) {
+    define_results(node, results, shape_op(region, op_name, generic, node.location));
+    skip_location();
+    return;
+  }
   returned = is_return(op_name);
   if (!returned) {
     const std::optional<Op> op = resolve_op(op_name, node.attributes);
@@ -262,15 +281,22 @@ void Parser::op(Region& region, bool& returned) {
     region.results = std::move(node.operands);
     return;
   }
-  if (named != 0 && named != std::ssize(node.types)) {
-    fail_at(node, ErrorKind::Invalid, fmt::format("it has {} results, but {} are named", node.types.size(), named));
-  }
+  define_results(node, results, node.results());
   normalize_attributes(node);
   region.nodes.push_back(&node);
-  int index = 0;
-  for (const auto& [result, count] : results) {
-    define(result, {node.result(index), count});
-    index += static_cast<int>(count);
+}
+
+void Parser::define_results(const Node& node, const ResultNames& names, const Values& results) {
+  int64_t named = 0;
+  for (const auto& [name, count] : names) named += count;
+  if (named != 0 && named != std::ssize(results)) {
+    fail(ErrorKind::Invalid, "{}: the op has {} results, but {} are named", to_string(node.location), results.size(),
+         named);
+  }
+  auto next = results.begin();
+  for (const auto& [name, count] : names) {
+    define(name, {next, next + count});
+    next += count;
   }
 }
 

@@ -1,6 +1,7 @@
 // Modules, functions, regions and ops in MLIR text.
 #pragma once
 
+#include "reader/shape_ops.h"
 #include "reader/text/syntax.h"
 
 namespace canter::text {
@@ -23,10 +24,7 @@ class Parser : public Syntax {
   };
   using Parameters = std::vector<Parameter>;
 
-  struct Definition {
-    Value first;
-    int64_t count;
-  };
+  using ResultNames = std::vector<std::pair<std::string_view, int64_t>>;  // Each with how many results it stands for.
 
   // parser.cpp
   void module_item();
@@ -38,7 +36,8 @@ class Parser : public Syntax {
   Region region(Parameters parameters = {});
   void op(Region& region, bool& returned);
   void generic_op(Node& node);
-  void define(std::string_view name, Definition definition);
+  void define(std::string_view name, Values values);
+  void define_results(const Node& node, const ResultNames& names, const Values& results);
   Value operand();
   void operand_list(Node& node);  // "(%a, %b)"
   Parameter parameter();
@@ -62,13 +61,22 @@ class Parser : public Syntax {
   void pretty_computation(Node& node);
   void optional_dictionary(Attributes& into);
 
+  // shape_ops.cpp
+  static constexpr std::string_view kAssuming = "shape.assuming";
+  Values shape_op(Region& into, std::string_view name, bool generic, const SourceLocation* location);
+  Values assuming(Region& into, bool generic);
+  void generic_shape_op(ShapeOp& op);
+  void pretty_shape_op(ShapeOp& op);
+  Type scalar_or_tensor_type();
+  std::vector<Type> scalar_or_tensor_types();
+
   // ml_program.cpp
   void pretty_global();
   void pretty_global_use(Node& node);
 
   std::string_view file_name_;
   Module& module_;
-  std::unordered_map<std::string_view, Definition> values_;
+  std::unordered_map<std::string_view, Values> values_;
   std::vector<std::string_view> names_;  // The keys of `values_`, innermost region last.
   std::vector<std::pair<Node*, size_t>> source_locations_;
   size_t counted_ = 0;  // Lines are counted up to here.

@@ -35,10 +35,11 @@ class Syntax : public Scanner {
   SourceLocation location_at(size_t start) const;
 
  protected:
+  Type element_type();
+
   int depth_ = 0;
 
  private:
-  Type element_type();
   Type shaped_type();
   void read_encoding(Type& type);
   Type quantized();
