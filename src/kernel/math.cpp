@@ -1,4 +1,4 @@
-// Each polynomial is a Chebyshev fit of the function named above it, lowest power first.
+// Each polynomial is a least-squares or Chebyshev fit of the function named above it, lowest power first.
 #include "kernel/math.h"
 
 #include <array>
@@ -111,12 +111,22 @@ Expr hyperbolic_tangent(Expr x) {
 Expr error_function(Expr x) {
   const Expr size = abs(x);
   // erf(x) / x - 1, in x^2, for |x| <= 1
-  const Expr near = polynomial(size * size, {0.128379166, -0.376126267, 0.112835947, -0.026854212, 0.00518908742,
-                                             -0.000801686429, 7.87587506e-05});
-  // log(erfc(t + 1)) for 0 <= t <= 3
-  const Expr far = polynomial(at_most(size, x.like(4)) - x.like(1),
-                              {-1.84960551, -2.6389677, -0.843104742, -0.0415757404, 0.010077808, -0.00205430096,
-                               0.000320239566, -3.29608314e-05, 1.63715141e-06});
+  const Expr near =
+      polynomial(size * size,
+                 {0.128379166, -0.376126267, 0.112835947, -0.026854212, 0.00518908742, -0.000801686429, 7.87587506e-05},
+                 {0.12837916709551256, -0.37612638903183543, 0.1128379167094513, -0.026866170643256995,
+                  0.005223977607269946, -0.0008548325982543225, 0.00012055295112667001, -1.4924740785377576e-05,
+                  1.6447471190594618e-06, -1.6208829856810202e-07, 1.3721520406351094e-08, -7.798543850549947e-10});
+  // log(erfc(t + 1)) for 0 <= t <= 3, or 5 in f64, weighted by erfc
+  const Expr far =
+      polynomial(at_most(size, pick(x, 4, 6)) - x.like(1),
+                 {-1.84960551, -2.6389677, -0.843104742, -0.0415757404, 0.010077808, -0.00205430096, 0.000320239566,
+                  -3.29608314e-05, 1.63715141e-06},
+                 {-1.8496055099332482, -2.6389675142347855, -0.8431072563588291, -0.04156109803831108,
+                  0.01003382533316575, -0.001977902279403357, 0.0002373211775854987, 2.628189705555023e-05,
+                  -2.7167897143956312e-05, 9.622826305397917e-06, -2.076045372368809e-06, 1.5700789832169057e-07,
+                  8.841633803975713e-08, -4.7677636067332464e-08, 1.3397533075445923e-08, -2.4933830896175248e-09,
+                  3.077272511900921e-10, -2.2912481121612006e-11, 7.793886946275091e-13});
   const auto [n, rest] = split_exponential(far);
   const Expr large = x.like(1) - binary(Kind::Scale, rest + x.like(1), n);
   return with_sign_of(select(size < x.like(1), mul_add(size, near, size), large), x);
@@ -134,12 +144,49 @@ Expr trigonometric(MathFunction function, Expr x) {
   return reduced_trigonometric(function, x, r, bits(anchored));
 }
 
+// atan2(y, x), from the arc tangent on [0, 1].
+Expr angle_of(Expr y, Expr x, Expr (*arc_tangent)(Expr)) {
+  const Expr steep = abs(y) > abs(x);
+  const Expr low = select(steep, abs(x), abs(y));
+  const Expr high = select(steep, abs(y), abs(x));
+  const Expr tie = select(equal(high, x.like(0)), x.like(0), x.like(1));
+  const Expr t = select(equal(low, high), tie, low / high);
+  Expr angle = arc_tangent(t);
+  angle = select(steep, x.like(std::numbers::pi / 2) - angle, angle);
+  angle = select(bits(x) < bits(x).like(0), x.like(std::numbers::pi) - angle, angle);
+  return with_sign_of(angle, y);
+}
+
 Expr single_arc_tangent(Expr t) {
   const Expr z = t * t;
   // (atan(t) / t - 1) / z, in z = t^2, for t <= 1
   const Expr series = polynomial(z, {-0.333333317, 0.199997393, -0.142785687, 0.110337641, -0.0865688043, 0.0625016944,
                                      -0.035871539, 0.0135077714, -0.00238699732});
   return mul_add(t * z, series, t);
+}
+
+Expr double_arc_tangent(Expr t) {
+  const Expr far = t > t.like(std::numbers::sqrt2 - 1);
+  const Expr u = select(far, (t - t.like(1)) / (t + t.like(1)), t);
+  const Expr z = u * u;
+  // The same for u <= sqrt(2) - 1
+  const Expr angle =
+      mul_add(u * z,
+              polynomial(z, {},
+                         {-0.33333333333333187, 0.19999999999951745, -0.1428571428003672, 0.11111110776381007,
+                          -0.09090897574186514, 0.076920572346155, -0.0666307283577327, 0.05847678503319181,
+                          -0.050384179049580154, 0.03804342522850075, -0.017885412179924468}),
+              u);
+  return select(far, angle + t.like(std::numbers::pi / 4), angle);
+}
+
+// The library takes results that may be exact, such as 10^2, and far ones, where the logarithm's error would show.
+Expr double_power(Expr x, Expr y) {
+  const Expr result = portable_power(x, y);
+  const Expr is_far = (abs(result) > x.like(0x1p100)) | (abs(result) < x.like(0x1p-100));
+  const Expr is_short = equal((bits(x) | bits(y)) & ((int64_t{1} << 26) - 1), bits(x).like(0));
+  return library(MathFunction::Pow, (is_far | is_short | equal(y, x.like(1))) & unequal(x, x.like(0)), result,
+                 std::array{x, y});
 }
 
 // In f64, where the product of the exponent and the logarithm keeps enough bits.
@@ -175,18 +222,14 @@ Expr inline_form(MathFunction function, std::span<const Expr> args, bool fused) 
     case MathFunction::Sin:
     case MathFunction::Cos: return fused ? unless_huge(trigonometric(function, x)) : Expr();
     case MathFunction::Fmod: return fused ? float_remainder(x, args[1]) : Expr();
-    default: break;
-  }
-  if (is_double(x)) return {};
-  switch (function) {
     case MathFunction::Erf: return error_function(x);
     case MathFunction::Tan:
       return fused ? unless_huge(cast(trigonometric(function, cast(x, Scalar::F64)), x->type)) : Expr();
-    case MathFunction::Atan2: return angle_of(x, args[1], single_arc_tangent);
-    case MathFunction::Pow: return single_power(x, args[1]);
-    case MathFunction::Cbrt: return single_cube_root(x);
-    default: return {};
+    case MathFunction::Atan2: return angle_of(x, args[1], is_double(x) ? double_arc_tangent : single_arc_tangent);
+    case MathFunction::Pow: return is_double(x) ? double_power(x, args[1]) : single_power(x, args[1]);
+    case MathFunction::Cbrt: return is_double(x) ? portable_cube_root(x) : single_cube_root(x);
   }
+  return {};
 }
 
 }  // namespace
@@ -222,18 +265,6 @@ Expr reduced_trigonometric(MathFunction function, Expr x, Expr r, Expr quadrant)
     result = bitcast(bits(result) ^ ((quadrant & 2) << (bits_of(x->type) - 2)), x->type);
   }
   return function == MathFunction::Cos ? result : select(equal(x, x.like(0)), x, result);
-}
-
-Expr angle_of(Expr y, Expr x, Expr (*arc_tangent)(Expr)) {
-  const Expr steep = abs(y) > abs(x);
-  const Expr low = select(steep, abs(x), abs(y));
-  const Expr high = select(steep, abs(y), abs(x));
-  const Expr tie = select(equal(high, x.like(0)), x.like(0), x.like(1));
-  const Expr t = select(equal(low, high), tie, low / high);
-  Expr angle = arc_tangent(t);
-  angle = select(steep, x.like(std::numbers::pi / 2) - angle, angle);
-  angle = select(bits(x) < bits(x).like(0), x.like(std::numbers::pi) - angle, angle);
-  return with_sign_of(angle, y);
 }
 
 Expr expand_math(Expr node, bool fused) {

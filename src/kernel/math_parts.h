@@ -23,7 +23,8 @@ Logarithm split_logarithm(Expr x);
 // The sine, cosine or tangent of x = quadrant * pi / 2 + r. Only the low bits of the integer `quadrant` matter.
 Expr reduced_trigonometric(MathFunction function, Expr x, Expr r, Expr quadrant);
 
-// atan2(y, x), from the arc tangent on [0, 1].
-Expr angle_of(Expr y, Expr x, Expr (*arc_tangent)(Expr));
+// These need no wider type.
+Expr portable_power(Expr x, Expr y);
+Expr portable_cube_root(Expr x);
 
 }  // namespace canter::kernel

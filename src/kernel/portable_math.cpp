@@ -132,56 +132,6 @@ Pair precise_logarithm(Expr x) {
   return exact_sum(more.high, more.low + sum.low + mul_add(k, ln2_low(x), (s_low + s_low) * (z + x.like(1))));
 }
 
-Expr power(Expr x, Expr y) {
-  const Expr size = abs(x);
-  const Expr one = x.like(1);
-  const Pair logarithm = precise_logarithm(size);
-  const Pair product = exact_product(y, logarithm.high);
-  const Expr rough = exp(product.high);
-  const Expr ordinary = (rough > x.like(0)) & (rough < x.like(kInfinity));
-  Expr result = select(ordinary, mul_add(rough, mul_add(y, logarithm.low, product.low), rough), rough);
-  const Expr finite = size < x.like(kInfinity);
-  const Expr limit = select((size > one) ^ (y < x.like(0)), x.like(kInfinity), x.like(0));
-  result = select(finite & (size > x.like(0)) & (abs(y) < x.like(kInfinity)), result, limit);
-  result = select(equal(size, one), one, result);
-
-  const Expr whole = equal(unary(Kind::Trunc, y), y);
-  const Expr odd = whole & unequal(unary(Kind::Trunc, y * x.like(0.5)), y * x.like(0.5));
-  result = select(odd, with_sign_of(result, x), result);
-  result = select(is_nan(x) | is_nan(y) | ((x < x.like(0)) & finite & ~whole), x.like(kNan), result);
-  return select(equal(x, one) | equal(y, x.like(0)), one, result);
-}
-
-Expr cube_root(Expr x) {
-  const Expr size = abs(x);
-  const Expr rough = exp(math(MathFunction::Log, {size}) * x.like(1.0 / 3));
-  const Expr root = mul_add(size / (rough * rough) - rough, x.like(1.0 / 3), rough);
-  return select((size > x.like(0)) & (size < x.like(kInfinity)), with_sign_of(root, x), x);
-}
-
-// atan(t) for t in [0, 1].
-Expr double_arc_tangent(Expr t) {
-  const Expr far = t > t.like(std::numbers::sqrt2 - 1);
-  const Expr u = select(far, (t - t.like(1)) / (t + t.like(1)), t);
-  const Expr z = u * u;
-  const Expr angle = mul_add(u * z, series(z, 21, [](int i) { return (i % 2 == 0 ? -1.0 : 1.0) / (2 * i + 3); }), u);
-  return select(far, angle + t.like(std::numbers::pi / 4), angle);
-}
-
-// Near 0, a series of positive terms. Further out, the continued fraction of erfc.
-Expr double_error_function(Expr x) {
-  constexpr int64_t kTerms = 100;
-  const Expr size = select(abs(x) > x.like(7), x.like(7), abs(x));
-  const Expr square = size * size;
-  const Expr step = counter(x, kTerms);
-  const Expr n = cast(from_index(-step + kTerms, Scalar::I32), x->type);
-  const Exprs sums = fold(std::array{step}, 1, {x.like(1), size}, [&](const Exprs& state) -> Exprs {
-    return {mul_add(state[0], square / (n + x.like(0.5)), x.like(1)), size + n * x.like(0.5) / state[1]};
-  });
-  const Expr factor = exp(-square) * x.like(std::numbers::inv_sqrtpi);
-  return with_sign_of(select(size > x.like(1.5), x.like(1) - factor / sums[1], (factor + factor) * sums[0] * size), x);
-}
-
 // Long division of the significands, as many bits at a time as the integers have to spare.
 Expr remainder(Expr x, Expr y) {
   const int64_t spare = bits_of(x->type) - mantissa_bits(x) - 1;
@@ -201,6 +151,33 @@ Expr remainder(Expr x, Expr y) {
 
 }  // namespace
 
+Expr portable_power(Expr x, Expr y) {
+  const Expr size = abs(x);
+  const Expr one = x.like(1);
+  const Pair logarithm = precise_logarithm(size);
+  const Pair product = exact_product(y, logarithm.high);
+  const Expr rough = exp(product.high);
+  const Expr ordinary = (rough > x.like(0)) & (rough < x.like(kInfinity));
+  Expr result = select(ordinary, mul_add(rough, mul_add(y, logarithm.low, product.low), rough), rough);
+  const Expr finite = size < x.like(kInfinity);
+  const Expr limit = select((size > one) ^ (y < x.like(0)), x.like(kInfinity), x.like(0));
+  result = select(finite & (size > x.like(0)) & (abs(y) < x.like(kInfinity)), result, limit);
+  result = select(equal(size, one), one, result);
+
+  const Expr whole = equal(unary(Kind::Trunc, y), y);
+  const Expr odd = whole & unequal(unary(Kind::Trunc, y * x.like(0.5)), y * x.like(0.5));
+  result = select(odd, with_sign_of(result, x), result);
+  result = select(is_nan(x) | is_nan(y) | ((x < x.like(0)) & finite & ~whole), x.like(kNan), result);
+  return select(equal(x, one) | equal(y, x.like(0)), one, result);
+}
+
+Expr portable_cube_root(Expr x) {
+  const Expr size = abs(x);
+  const Expr rough = exp(math(MathFunction::Log, {size}) * x.like(1.0 / 3));
+  const Expr root = mul_add(size / (rough * rough) - rough, x.like(1.0 / 3), rough);
+  return select((size > x.like(0)) & (size < x.like(kInfinity)), with_sign_of(root, x), x);
+}
+
 Expr expand_portably(Expr node) {
   const auto function = static_cast<MathFunction>(node->imm);
   const Expr x = node[0];
@@ -209,11 +186,9 @@ Expr expand_portably(Expr node) {
     case MathFunction::Cos:
     case MathFunction::Tan:
       return make(Kind::Library, x->type, {abs(x) > largest_angle(x), small_angle(function, x), x}, node->imm);
-    case MathFunction::Pow: return power(x, node[1]);
-    case MathFunction::Cbrt: return cube_root(x);
+    case MathFunction::Pow: return portable_power(x, node[1]);
+    case MathFunction::Cbrt: return portable_cube_root(x);
     case MathFunction::Fmod: return remainder(x, node[1]);
-    case MathFunction::Erf: return is_double(x) ? double_error_function(x) : expand_math(node, false);
-    case MathFunction::Atan2: return is_double(x) ? angle_of(x, node[1], double_arc_tangent) : expand_math(node, false);
     default: return expand_math(node, false);
   }
 }

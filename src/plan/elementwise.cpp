@@ -284,7 +284,7 @@ int elementwise_cost(const Node& node) {
     case Op::Cbrt:
     case Op::Power:
     case Op::Tan: return 60;
-    case Op::Remainder: return is_float(node.type().dtype) ? 200 : 8;
+    case Op::Remainder: return is_float(node.type().dtype) ? 20 : 8;
     default: return 1 + rounding;
   }
 }

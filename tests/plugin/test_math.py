@@ -10,7 +10,7 @@ from jax import lax
 from reference import assert_agrees
 
 MOST_ULPS = 3
-UNARY = ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"]
+UNARY = ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "tan", "cbrt"]
 
 
 def samples(dtype, seed=0):
@@ -43,16 +43,33 @@ def test_unary(name, dtype):
     assert_accurate(getattr(lax, name), getattr(np, name), samples(dtype))
 
 
-@pytest.mark.parametrize(
-    ("function", "exact"), [(lax.erf, np.vectorize(math.erf)), (lax.tan, np.tan), (lax.cbrt, np.cbrt)]
-)
-def test_unary_that_is_inline_in_f32_alone(function, exact):
-    assert_accurate(function, exact, samples(np.float32))
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_erf(dtype):
+    assert_accurate(lax.erf, np.vectorize(math.erf), samples(dtype))
 
 
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(("function", "exact"), [(lax.atan2, np.arctan2), (lax.pow, np.power)])
-def test_binary(function, exact):
-    assert_accurate(function, exact, samples(np.float32), samples(np.float32, seed=1))
+def test_binary(function, exact, dtype):
+    assert_accurate(function, exact, samples(dtype), samples(dtype, seed=1))
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_whole_powers_and_roots_are_exact(dtype):
+    x, y = np.meshgrid(np.arange(-15, 16, dtype=dtype), np.arange(7, dtype=dtype))
+    np.testing.assert_array_equal(lax.pow(x, y), x.astype(np.int64) ** y.astype(np.int64))
+    np.testing.assert_array_equal(lax.pow(x * x, y * 0 + 0.5), np.abs(x))
+    roots = np.arange(-255, 256, dtype=dtype)
+    np.testing.assert_array_equal(lax.cbrt(roots * roots * roots), roots)
+
+
+@pytest.mark.usefixtures("x64")
+def test_high_powers_of_numbers_near_one():
+    rng = np.random.default_rng(0)
+    assert_accurate(lax.pow, np.power, rng.uniform(0.6, 1.6, 200_000), rng.uniform(-400, 400, 200_000))
 
 
 @pytest.mark.usefixtures("x64")
