@@ -42,7 +42,7 @@ std::string check_threads() {
          cpus);
   }
   return fmt::format("{} of {} CPUs, with {:.0f} GB of memory", threads, cpus,
-                     static_cast<double>(physical_memory()) / 1e9);
+                     static_cast<double>(usable_memory()) / 1e9);
 }
 
 std::string check_cache() {

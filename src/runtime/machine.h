@@ -15,9 +15,11 @@ int usable_threads();
 
 // The whole CPUs that the control group `group` (such as "/a/b") and those above it allow, rounded up. `root` is where
 // the hierarchy is mounted. Nothing if there is no quota.
-std::optional<int> cpu_quota(const std::string& root, std::string group);
+std::optional<int> cpu_quota(const std::string& root, const std::string& group);
+// The same for bytes of memory.
+std::optional<int64_t> memory_quota(const std::string& root, const std::string& group);
 
-// The machine's memory and swap, in bytes.
-uint64_t physical_memory();
+// The machine's memory, capped by the control group's quota, and its swap, in bytes.
+uint64_t usable_memory();
 
 }  // namespace canter

@@ -27,9 +27,12 @@ struct Block {
   size_t size = 0;
 };
 
-[[noreturn]] void out_of_memory(size_t size) {
-  fail(ErrorKind::Exhausted, "out of memory: cannot allocate {} bytes ({:.1f} GiB) on a machine with {:.1f} GiB", size,
-       static_cast<double>(size) / (1 << 30), static_cast<double>(physical_memory()) / (1 << 30));
+[[noreturn]] void out_of_memory(size_t size, size_t in_use) {
+  const auto gibibytes = [](size_t bytes) { return static_cast<double>(bytes) / (1 << 30); };
+  fail(ErrorKind::Exhausted,
+       "out of memory: cannot allocate {} bytes ({:.1f} GiB); arrays hold {:.1f} of the {:.1f} GiB that this process "
+       "may use",
+       size, gibibytes(size), gibibytes(in_use), gibibytes(usable_memory()));
 }
 
 // Maps `size` bytes. Only the huge pages that lie wholly inside are asked for, so none is wasted.
@@ -54,6 +57,8 @@ class BlockPool {
 
   Block take(size_t size, size_t largest) {
     const std::scoped_lock lock(mutex);
+    // The system would grant it, and kill the process when the pages were touched.
+    if (usage_.in_use + size > usable_memory()) out_of_memory(size, usage_.in_use);
     Block block = reuse(size, largest);
     if (block.start == nullptr) {
       const size_t peak = std::max(usage_.peak, usage_.in_use + size);
@@ -64,7 +69,7 @@ class BlockPool {
       shrink_to(0);
       block.start = map_block(size);
     }
-    if (block.start == nullptr) out_of_memory(size);
+    if (block.start == nullptr) out_of_memory(size, usage_.in_use);
     usage_.in_use += block.size;
     usage_.peak = std::max(usage_.peak, usage_.in_use);
     return block;
@@ -75,7 +80,7 @@ class BlockPool {
     usage_.in_use -= block.size;
     usage_.pooled += block.size;
     free_.push_back(block);
-    shrink_to(physical_memory() / 8);
+    shrink_to(usable_memory() / 8);
   }
 
   MemoryUsage usage() {
@@ -134,12 +139,12 @@ size_t colour(const void* block) {
 Allocation::Allocation(size_t size, Lifetime lifetime) : size_(size) {
   if (size < kSmallestPooled) {
     block_ = std::malloc(size + 2 * kAlignment);
-    if (block_ == nullptr) out_of_memory(size);
+    if (block_ == nullptr) out_of_memory(size, memory_usage().in_use);
     const auto address = reinterpret_cast<uintptr_t>(block_);
     data_ = static_cast<std::byte*>(block_) + (round_up(address, kAlignment) - address);
     return;
   }
-  if (size > physical_memory()) out_of_memory(size);
+  if (size > usable_memory()) out_of_memory(size, memory_usage().in_use);
   const size_t needed = round_up(size + kPage, kPage);
   const Block block = block_pool().take(needed, lifetime == Lifetime::Brief ? SIZE_MAX : needed + needed / 8);
   block_ = block.start;

@@ -81,7 +81,19 @@ TEST(Machine, TakesTheTightestQuota) {
   write_file(root + "/cpu.cfs_quota_us", "50000\n");
   write_file(root + "/cpu.cfs_period_us", "100000\n");
   EXPECT_EQ(cpu_quota(root, "/a/b"), 1);
+
+  write_file(root + "/a/b/memory.max", "max\n");
+  EXPECT_EQ(memory_quota(root, "/a/b"), std::nullopt);
+  write_file(root + "/a/memory.max", "5000000000\n");
+  write_file(root + "/memory.limit_in_bytes", "9223372036854771712\n");
+  EXPECT_EQ(memory_quota(root, "/a/b"), 5'000'000'000);
   std::filesystem::remove_all(root);
+}
+
+TEST(Memory, RefusesBlocksThatFitOnlyOneAtATime) {
+  const size_t size = usable_memory() / 5 * 3;
+  const Allocation first(size);
+  EXPECT_THROW(Allocation{size}, Error);
 }
 
 TEST(Memory, IsAligned) {
