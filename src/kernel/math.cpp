@@ -195,6 +195,12 @@ Expr single_power(Expr x, Expr y) {
   return library(MathFunction::Pow, is_nan(result) | (bits(x) < bits(x).like(0)), result, std::array{x, y});
 }
 
+// The library gives NaN for these ones if the other operand is a signalling NaN, as a narrow float's often is.
+Expr power(Expr x, Expr y) {
+  return select(equal(x, x.like(1)) | equal(y, y.like(0)), x.like(1),
+                is_double(x) ? double_power(x, y) : single_power(x, y));
+}
+
 Expr single_cube_root(Expr x) {
   const Expr size = cast(abs(x), Scalar::F64);
   return with_sign_of(cast(exponential(logarithm(size) * size.like(1.0 / 3)), x->type), x);
@@ -226,7 +232,7 @@ Expr inline_form(MathFunction function, std::span<const Expr> args, bool fused) 
     case MathFunction::Tan:
       return fused ? unless_huge(cast(trigonometric(function, cast(x, Scalar::F64)), x->type)) : Expr();
     case MathFunction::Atan2: return angle_of(x, args[1], is_double(x) ? double_arc_tangent : single_arc_tangent);
-    case MathFunction::Pow: return is_double(x) ? double_power(x, args[1]) : single_power(x, args[1]);
+    case MathFunction::Pow: return power(x, args[1]);
     case MathFunction::Cbrt: return is_double(x) ? portable_cube_root(x) : single_cube_root(x);
   }
   return {};
