@@ -8,18 +8,6 @@ Region copy_region(Builder& builder, const Region& region) {
   });
 }
 
-Value apply_to_tensors(Builder& builder, const Region& region, Value a, Value b) {
-  auto argument = [&](Value value) {
-    return value == region.parameters[0] ? a : (value == region.parameters[1] ? b : Value());
-  };
-  if (region.nodes.empty()) return argument(region.results[0]);
-  const Node& node = *region.results[0].node;
-  if (info(node.op).kind != OpKind::Elementwise || node.operands.size() != 2 || node.op == Op::Compare) return {};
-  const Value first = argument(node.operands[0]);
-  const Value second = argument(node.operands[1]);
-  return first && second ? builder.binary(node.op, first, second) : Value();
-}
-
 Value cut(Builder& builder, Value x, int64_t dimension, int64_t length, Value filler) {
   Ints shape = x.shape();
   Ints high(shape.size(), 0);

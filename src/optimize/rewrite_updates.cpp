@@ -4,6 +4,7 @@
 #include "ir/dimensions.h"
 #include "optimize/building.h"
 #include "optimize/passes.h"
+#include "passes/formula.h"
 
 namespace canter {
 namespace {
@@ -78,13 +79,12 @@ std::optional<Values> update_out_of_place(Builder& builder, const Node& node) {
   const Value update = node.operands[node.op == Op::Scatter ? 2 : 1];
   if (node.types.size() != 1 || 4 * update.type().size() < 3 * old.type().size()) return std::nullopt;
   const std::optional<Ints> start = constant_start(node, update);
-  if (!start || !is_made_from(update, old)) return std::nullopt;
+  if (!start || !is_made_from(update, old) || !std::ranges::all_of(node.regions, is_formula)) return std::nullopt;
 
   Ints rest = old.shape();
   for (size_t i = 0; i < rest.size(); ++i) rest[i] -= (*start)[i] + update.shape()[i];
   Value fresh = builder.pad(update, builder.splat({update.dtype(), {}}, 0), *start, rest);
-  if (node.op == Op::Scatter) fresh = apply_to_tensors(builder, node.regions[0], old, fresh);
-  if (!fresh) return std::nullopt;
+  if (node.op == Op::Scatter) fresh = apply_to_tensors(builder, node.regions[0], {old, fresh});
   const Value inside =
       builder.pad(builder.splat({DType::Bool, update.shape()}, 1), builder.splat({DType::Bool, {}}, 0), *start, rest);
   return Values{builder.select(inside, fresh, old)};

@@ -2,6 +2,7 @@
 
 #include "optimize/building.h"
 #include "optimize/passes.h"
+#include "passes/formula.h"
 
 namespace canter {
 namespace {
@@ -79,6 +80,7 @@ Value spread(Builder& builder, Value per_window, Value outside, const Ints& shap
 }
 
 Value gather_windows(Builder& builder, const Node& node, const Windows& windows, Value start, const Type& place_type) {
+  if (!is_formula(node.regions[1])) return {};
   const Ints& shape = start.shape();
   const Value places = positions(builder, place_type, windows, false);
   const Value chosen = choose(builder, node, windows, places);
@@ -89,8 +91,7 @@ Value gather_windows(Builder& builder, const Node& node, const Windows& windows,
       back[d] = rest % windows.covering[d];
     const Value theirs = spread(builder, chosen, builder.splat({place_type.dtype, {}}, -1), shape, windows, back);
     const Value source = spread(builder, node.operands[1], node.operands[2], shape, windows, back);
-    const Value combined = apply_to_tensors(builder, node.regions[1], total, source);
-    if (!combined) return {};
+    const Value combined = apply_to_tensors(builder, node.regions[1], {total, source});
     total = builder.select(builder.compare("EQ", theirs, places), combined, total);
   }
   return total;

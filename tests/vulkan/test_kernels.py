@@ -45,6 +45,7 @@ LONG = {
     "columns": (lambda x: x.max(0), integers(0, 250, 70_001, 3, dtype=np.uint8)),
     "product": (lambda a, b: a.T @ b, integers(-9, 9, 70_001, 33), integers(-9, 9, 70_001, 35)),
     "ordered reduction": (first_and_last, integers(0, 1000, 2, 200_003)),
+    "scan, by a formula": (lambda x: lax.cumlogsumexp(x, reverse=True), normal(100_003)),
     "scan": (lambda x: (x.cumsum(), lax.cummax(x, reverse=True)), integers(-9, 9, 200_003)),
     "one place": (lambda x, i: jnp.zeros(70_000, int).at[i].add(x), integers(0, 9, 100_003), integers(5, 7, 100_003)),
     "last update wins": (lambda i: jnp.zeros(99, int).at[i].set(jnp.arange(len(i))), integers(0, 120, 70_001)),

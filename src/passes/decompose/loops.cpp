@@ -1,36 +1,9 @@
 // Ops that run a region for each element or each slice.
-#include <algorithm>
-#include <unordered_map>
-
 #include "passes/decompose/decompose.h"
+#include "passes/formula.h"
 
 namespace canter {
 namespace {
-
-bool is_scalar_formula(const Node* node) {
-  const auto is_scalar = [](Value value) { return value.shape().empty(); };
-  return (node->op == Op::Constant || info(node->op).kind == OpKind::Elementwise) && node->type().rank() == 0 &&
-         std::ranges::all_of(node->operands, is_scalar);
-}
-
-// Applies a region of scalar elementwise ops to whole tensors.
-Value apply_to_tensors(Builder& builder, const Region& region, const Values& arguments) {
-  const Ints& shape = arguments[0].shape();
-  std::unordered_map<const Node*, Value> wide;
-  const auto widen = [&](Value value) {
-    const auto found = wide.find(value.node);
-    return found != wide.end() ? found->second : builder.broadcast(value, shape, {});
-  };
-  for (size_t i = 0; i < arguments.size(); ++i) wide[region.parameters[i].node] = arguments[i];
-  for (const Node* node : region.nodes) {
-    const Type type = node->type().with_shape(shape);
-    Values operands;
-    for (Value operand : node->operands) operands.push_back(widen(operand));
-    wide[node] = node->op == Op::Constant ? builder.constant(node->attributes.literal("value").with_type(type))
-                                          : builder.op(node->op, std::move(operands), type, node->attributes);
-  }
-  return widen(region.results[0]);
-}
 
 // Runs `region` on each slice of the inputs along `dimension`, with the carries last among its parameters and
 // results. Returns its other results stacked into tensors of the types `stacked`, and then the last carries.
@@ -71,7 +44,7 @@ Values scan(Builder& builder, const Region& region, const Values& inputs, const 
 
 Value decompose_map(Builder& builder, const Node& node) {
   const Region& region = node.regions[0];
-  if (std::ranges::all_of(region.nodes, is_scalar_formula)) return apply_to_tensors(builder, region, node.operands);
+  if (is_formula(region)) return apply_to_tensors(builder, region, node.operands);
   const Ints flat = {node.type().size()};
   Values inputs;
   for (Value operand : node.operands) inputs.push_back(builder.reshape(operand, flat));
