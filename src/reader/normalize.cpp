@@ -12,10 +12,15 @@ namespace {
 using List = std::vector<Attribute>;
 
 constexpr std::pair<std::string_view, Op> kOtherNames[] = {
-    {"call", Op::Call},        {"chlo.constant", Op::Constant},
-    {"chlo.tan", Op::Tan},     {"mhlo.copy", Op::Cast},
-    {"mhlo.erf", Op::Erf},     {"mhlo.topk", Op::TopK},
-    {"tensor.cast", Op::Cast}, {"unrealized_conversion_cast", Op::Cast},
+    {"call", Op::Call},
+    {"chlo.constant", Op::Constant},
+    {"chlo.tan", Op::Tan},
+    {"mhlo.copy", Op::Cast},
+    {"mhlo.dynamic-slice", Op::DynamicSlice},
+    {"mhlo.dynamic-update-slice", Op::DynamicUpdateSlice},
+    {"mhlo.topk", Op::TopK},
+    {"tensor.cast", Op::Cast},
+    {"unrealized_conversion_cast", Op::Cast},
 };
 
 std::optional<Ints> as_ints(const Attribute& attribute) {
@@ -188,7 +193,11 @@ std::optional<Op> resolve_op(std::string_view name, Attributes& attributes) {
   for (const auto& [other, op] : kOtherNames) {
     if (name == other) return op;
   }
-  if (name.starts_with("mhlo.")) return resolve_op("stable" + std::string(name.substr(1)), attributes);
+  if (constexpr std::string_view kPrefix = "mhlo."; name.starts_with(kPrefix)) {  // It has ops of both dialects.
+    const std::string base(name.substr(kPrefix.size()));
+    const std::optional<Op> op = resolve_op("stablehlo." + base, attributes);
+    return op ? op : find_op("chlo." + base);
+  }
   if (resolve_global_op(name, attributes)) return Op::CustomCall;
   if (name == "interpreter.run_parallel") {
     attributes.set("call_target_name", std::string(name));

@@ -203,8 +203,9 @@ Values lower_top_k(Builder& builder, const Node& node) {
   if (node.type().size() == 0) return {builder.splat(node.types[0], 0), builder.splat(node.types[1], 0)};
   const Value x = node.operands[0];
   const Value places = builder.iota(Type(node.types[1].dtype, x.shape()), x.type().rank() - 1);
-  const Value key = unsigned_key(builder, x, {.descending = true, .total_order = true});
-  return sort_by_keys(builder, {key}, {x, places}, node.type().shape.back());
+  Values keys = is_complex(x.dtype()) ? Values{builder.unary(Op::Real, x), builder.unary(Op::Imag, x)} : Values{x};
+  for (Value& key : keys) key = unsigned_key(builder, key, {.descending = true, .total_order = true});
+  return sort_by_keys(builder, keys, {x, places}, node.type().shape.back());
 }
 
 // The exact answer is the best approximation, and costs no more here.

@@ -156,10 +156,13 @@ Attribute Syntax::dialect_attribute() {
   const std::string_view dialect = full_name.substr(0, full_name.find('.'));
   const std::string_view kind = full_name.substr(std::min(dialect.size() + 1, full_name.size()));
   const bool ours = dialect == "stablehlo" || dialect == "mhlo" || dialect == "chlo";
-  if (ours && (kind.empty() || kind.ends_with("_mode"))) {  // #stablehlo<comparison_direction LT>
+  // #stablehlo<comparison_direction LT>, the same in quotes from before 2023, or #mhlo.rng_algorithm<PHILOX>
+  if (ours && (kind.empty() || kind.ends_with("_mode") || kind.starts_with("rng_"))) {
     expect("<");
+    const bool is_quoted = accept("\"");
     if (kind.empty()) word();
     std::string value(word());
+    if (is_quoted) expect("\"");
     expect(">");
     return value;
   }

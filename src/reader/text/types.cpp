@@ -40,7 +40,7 @@ Type Syntax::shaped_type() {
 }
 
 void Syntax::read_encoding(Type& type) {
-  const bool is_long_form = accept("#stablehlo.type_extensions");
+  const bool is_long_form = accept("#stablehlo.type_extensions") || accept("#mhlo.type_extensions");
   if (!is_long_form && !accept("#stablehlo.bounds")) {
     attribute();
     return;

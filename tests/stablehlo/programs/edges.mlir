@@ -108,3 +108,13 @@ func.func @buffers() {
   check.expect_eq_const %0, dense<[2, 4]> : tensor<2xi32>
   return
 }
+
+// -----
+
+func.func @the_largest_complex_numbers() {
+  %z = stablehlo.constant dense<[(1.0, 9.0), (2.0, -1.0), (0.0, 0.0), (2.0, 3.0)]> : tensor<4xcomplex<f64>>
+  %0:2 = chlo.top_k(%z, k = 3) : tensor<4xcomplex<f64>> -> (tensor<3xcomplex<f64>>, tensor<3xi32>)
+  check.expect_eq_const %0#0, dense<[(2.0, 3.0), (2.0, -1.0), (1.0, 9.0)]> : tensor<3xcomplex<f64>>
+  check.expect_eq_const %0#1, dense<[3, 1, 0]> : tensor<3xi32>
+  return
+}

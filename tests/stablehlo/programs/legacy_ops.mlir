@@ -61,3 +61,20 @@ func.func @resources() {
     }
   }
 #-}
+
+// -----
+
+func.func @older_spellings_in_mhlo() {
+  %x = mhlo.constant dense<[0.0, 1.0, 2.0]> : tensor<3xf32>
+  %one = mhlo.constant dense<1> : tensor<i32>
+  %0 = "mhlo.dynamic-slice"(%x, %one) {slice_sizes = dense<1> : tensor<1xi64>} : (tensor<3xf32>, tensor<i32>) -> tensor<1xf32>
+  %1 = mhlo.acos %0 : tensor<1xf32>
+  %2 = "mhlo.dynamic-update-slice"(%x, %1, %one) : (tensor<3xf32>, tensor<1xf32>, tensor<i32>) -> tensor<3xf32>
+  %3 = "mhlo.compare"(%2, %x) {comparison_direction = #mhlo<"comparison_direction LT">} : (tensor<3xf32>, tensor<3xf32>) -> tensor<3xi1>
+  check.expect_eq_const %3, dense<[false, true, false]> : tensor<3xi1>
+  %two = mhlo.constant dense<2> : tensor<i32>
+  %shape = mhlo.constant dense<[2]> : tensor<1xi64>
+  %4 = "mhlo.rng"(%one, %two, %shape) {rng_distribution = #mhlo.rng_distribution<UNIFORM>} : (tensor<i32>, tensor<i32>, tensor<1xi64>) -> tensor<2xi32>
+  check.expect_eq_const %4, dense<1> : tensor<2xi32>
+  return
+}
