@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "ir/limits.h"
+
 namespace canter {
 namespace {
 
@@ -45,10 +47,20 @@ class Cloner {
   std::unordered_map<const Node*, Value> copies_;  // What stands for each node's first result.
 };
 
+// A decomposition may need a tensor that is far larger than the op's own.
+void check_step(const Type& type, const SourceLocation* location) {
+  double elements = 1;
+  for (const int64_t size : type.shape) elements *= static_cast<double>(std::max<int64_t>(size, 1));
+  if (elements <= static_cast<double>(kMaxElements)) return;
+  fail(ErrorKind::Exhausted, "{}: computing this would take a {}, and the limit is {} elements", to_string(location),
+       to_string(type), kMaxElements);
+}
+
 }  // namespace
 
 Node* Builder::node(Op op, Values operands, std::vector<Type> types, Attributes attributes,
                     std::vector<Region> regions) {
+  for (const Type& type : types) check_step(type, location_);
   Node* node = module_.new_node(op);
   node->operands = std::move(operands);
   node->types = std::move(types);
@@ -60,6 +72,7 @@ Node* Builder::node(Op op, Values operands, std::vector<Type> types, Attributes 
 }
 
 Value Builder::op(Op op, Values operands, Type type, Attributes attributes) {
+  check_step(type, location_);
   Node* made = node(op, std::move(operands), {}, std::move(attributes));
   made->types.push_back(std::move(type));
   return made->result();

@@ -115,6 +115,16 @@ TEST(Lowering, RefusesCallsThatWouldNotEnd) {
                          [] { lowered("func.func @main() { call @main() : () -> () return }"); }));
 }
 
+TEST(Lowering, RefusesStepsThatAreTooLarge) {
+  EXPECT_TRUE(fails_with(ErrorKind::Exhausted, "computing this would take a tensor<2147483648x2147483648xi64>", [] {
+    lowered(R"(!x = tensor<1x1xf32> !sizes = tensor<2147483648xi64> !y = tensor<2147483648x1x1xf32>
+      func.func @main(%x: !x, %sizes: !sizes) -> !y {
+        %y = "chlo.ragged_dot"(%x, %x, %sizes) {ragged_dot_dimension_numbers = #chlo.ragged_dot<
+          lhs_contracting_dimensions = [1], rhs_contracting_dimensions = [0], lhs_ragged_dimensions = [1]>} : (!x, !x, !sizes) -> !y
+        return %y : !y })");
+  }));
+}
+
 TEST(Lowering, RefusesWhatNeedsSeveralDevices) {
   EXPECT_TRUE(fails_with(ErrorKind::Unsupported, "collective_permute: it joins several devices", [] {
     ops_of(
