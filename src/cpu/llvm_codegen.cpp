@@ -10,6 +10,7 @@
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/TargetParser/Host.h>
 #include <llvm/Transforms/Scalar.h>
+#include <malloc.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -163,7 +164,13 @@ class IdleGenerators {
   }
 
   void put(const Target& target, Effort effort, std::unique_ptr<Generator> generator) {
-    if (generator->is_worn()) return;
+    if (generator->is_worn()) {
+      generator.reset();
+#ifdef __GLIBC__
+      malloc_trim(0);  // Its many small blocks leave holes, which would otherwise stay resident.
+#endif
+      return;
+    }
     const std::lock_guard lock(mutex_);
     idle_.emplace(std::pair(target.name + target.features, effort), std::move(generator));
   }
