@@ -144,19 +144,6 @@ Expr trigonometric(MathFunction function, Expr x) {
   return reduced_trigonometric(function, x, r, bits(anchored));
 }
 
-// atan2(y, x), from the arc tangent on [0, 1].
-Expr angle_of(Expr y, Expr x, Expr (*arc_tangent)(Expr)) {
-  const Expr steep = abs(y) > abs(x);
-  const Expr low = select(steep, abs(x), abs(y));
-  const Expr high = select(steep, abs(y), abs(x));
-  const Expr tie = select(equal(high, x.like(0)), x.like(0), x.like(1));
-  const Expr t = select(equal(low, high), tie, low / high);
-  Expr angle = arc_tangent(t);
-  angle = select(steep, x.like(std::numbers::pi / 2) - angle, angle);
-  angle = select(bits(x) < bits(x).like(0), x.like(std::numbers::pi) - angle, angle);
-  return with_sign_of(angle, y);
-}
-
 Expr single_arc_tangent(Expr t) {
   const Expr z = t * t;
   // (atan(t) / t - 1) / z, in z = t^2, for t <= 1
@@ -178,6 +165,19 @@ Expr double_arc_tangent(Expr t) {
                           -0.050384179049580154, 0.03804342522850075, -0.017885412179924468}),
               u);
   return select(far, angle + t.like(std::numbers::pi / 4), angle);
+}
+
+// atan2(y, x), from the arc tangent on [0, 1].
+Expr angle_of(Expr y, Expr x) {
+  const Expr steep = abs(y) > abs(x);
+  const Expr low = select(steep, abs(x), abs(y));
+  const Expr high = select(steep, abs(y), abs(x));
+  const Expr tie = select(equal(high, x.like(0)), x.like(0), x.like(1));
+  const Expr t = select(equal(low, high), tie, low / high);
+  Expr angle = is_double(t) ? double_arc_tangent(t) : single_arc_tangent(t);
+  angle = select(steep, x.like(std::numbers::pi / 2) - angle, angle);
+  angle = select(bits(x) < bits(x).like(0), x.like(std::numbers::pi) - angle, angle);
+  return with_sign_of(angle, y);
 }
 
 // The library takes results that may be exact, such as 10^2, and far ones, where the logarithm's error would show.
@@ -231,7 +231,7 @@ Expr inline_form(MathFunction function, std::span<const Expr> args, bool fused) 
     case MathFunction::Erf: return error_function(x);
     case MathFunction::Tan:
       return fused ? unless_huge(cast(trigonometric(function, cast(x, Scalar::F64)), x->type)) : Expr();
-    case MathFunction::Atan2: return angle_of(x, args[1], is_double(x) ? double_arc_tangent : single_arc_tangent);
+    case MathFunction::Atan2: return angle_of(x, args[1]);
     case MathFunction::Pow: return power(x, args[1]);
     case MathFunction::Cbrt: return is_double(x) ? portable_cube_root(x) : single_cube_root(x);
   }

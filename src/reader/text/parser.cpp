@@ -75,10 +75,7 @@ void Parser::module_item() {
   } else if (const bool is_module = accept("\"builtin.module\""); is_module || accept("\"sdy.mesh\"")) {
     Attributes attributes;
     skip_brackets();
-    if (accept("<")) {
-      dictionary(attributes);
-      expect(">");
-    }
+    optional_properties(attributes);
     if (accept("(")) {
       module_body();
       expect(")");
@@ -141,10 +138,7 @@ void Parser::pretty_function() {
 void Parser::generic_function() {
   Node& node = *module_.new_node(Op::Parameter);
   operand_list(node);
-  if (accept("<")) {
-    dictionary(node.attributes);
-    expect(">");
-  }
+  optional_properties(node.attributes);
   expect("(");
   Scanner ahead = *this;
   const bool is_declaration = ahead.accept("{") && ahead.accept("}");
@@ -300,12 +294,15 @@ void Parser::define_results(const Node& node, const ResultNames& names, const Va
   }
 }
 
+void Parser::optional_properties(Attributes& into) {
+  if (!accept("<")) return;
+  dictionary(into);
+  expect(">");
+}
+
 void Parser::generic_op(Node& node) {
   operand_list(node);
-  if (accept("<")) {
-    dictionary(node.attributes);
-    expect(">");
-  }
+  optional_properties(node.attributes);
   if (peek() == '(') region_list(node);
   optional_dictionary(node.attributes);
   expect(":");

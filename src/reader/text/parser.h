@@ -36,6 +36,7 @@ class Parser : public Syntax {
   Region region(Parameters parameters = {});
   void op(Region& region, bool& returned);
   void generic_op(Node& node);
+  void optional_properties(Attributes& into);  // "<{name = value}>"
   void define(std::string_view name, Values values);
   void define_results(const Node& node, const ResultNames& names, const Values& results);
   Value operand();

@@ -22,10 +22,7 @@ std::vector<Type> Parser::scalar_or_tensor_types() {
 void Parser::generic_shape_op(ShapeOp& op) {
   expect("(");
   list(")", [&] { op.operands.push_back(operand()); });
-  if (accept("<")) {
-    dictionary(op.attributes);
-    expect(">");
-  }
+  optional_properties(op.attributes);
   optional_dictionary(op.attributes);
   expect(":");
   scalar_or_tensor_types();
