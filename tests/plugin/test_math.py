@@ -84,6 +84,11 @@ def test_remainder_is_exact(dtype):
     assert (np.signbit(actual) == np.signbit(expected))[~np.isnan(expected)].all()
 
 
+def test_a_signalling_nan_leaves_the_powers_that_are_one():
+    nan = np.array([0xFF800001], np.uint32).view(np.float32)
+    assert lax.pow(np.ones_like(nan), nan) == lax.pow(nan, np.zeros_like(nan)) == 1
+
+
 @pytest.mark.parametrize("exponent", [-2, -1.5, -1, -0.5, 0, 0.5, 1.5, 2, 3])
 def test_constant_powers(exponent):
     def power(x):
