@@ -50,12 +50,21 @@ struct Variant {
   std::vector<Code> code;          // For each entry.
 };
 
+// Marks a program whose save has not finished. Its variables name `pending_file`, which is about to become
+// `weights_file`; that has happened once the latter exists and is not the old file.
+struct Handover {
+  std::string pending_file;
+  std::string weights_file;
+  std::optional<uint64_t> old_checksum;  // Nothing if there was no old file.
+};
+
 struct Bundle {
   uint32_t format_version = 0;  // Of the file that it was read from.
   std::string producer;
   std::vector<Variable> variables;
   std::vector<Entry> entries;
   std::vector<Variant> variants;
+  std::optional<Handover> handover;
 };
 
 // "2x3xf32".

@@ -95,6 +95,8 @@ class SummingSink {
 
 }  // namespace
 
+uint64_t checksum(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
+
 Container read_container(const Blob& file) {
   const Header header = read_header(file.text());
   const std::string_view summed = file.text().substr(0, header.data_end());

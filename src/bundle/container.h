@@ -21,6 +21,9 @@ struct Container {
   Blob data;
 };
 
+// The format's checksum: a 64-bit XXH3.
+uint64_t checksum(std::string_view bytes);
+
 // Throws, with the reason, unless every byte is as it was written.
 Container read_container(const Blob& file);
 

@@ -1,16 +1,17 @@
 #include "bundle/file.h"
 
 #include <fmt/format.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <filesystem>
+#include <utility>
 
 #include "bundle/check.h"
 #include "bundle/host_cpu.h"
 #include "bundle/index.h"
-#include "bundle/safetensors.h"
+#include "bundle/weights.h"
 #include "support/error.h"
-#include "support/output_file.h"
 
 namespace canter::bundle {
 namespace {
@@ -19,13 +20,33 @@ namespace {
   fail(ErrorKind::Invalid, "the file's index is damaged: {}", error.what());
 }
 
-void map_weights(Bundle& bundle, const std::filesystem::path& folder) {
-  std::map<std::string, Safetensors> files;
-  for (Variable& variable : bundle.variables) {
-    if (variable.weights_file.empty()) continue;
-    const std::string path = folder / variable.weights_file;
-    variable.initial = files.try_emplace(path, path).first->second.tensor(variable.name, variable.spec);
+// Whether `path` now leads to another file than the one that `contents` maps.
+bool was_replaced(const std::string& path, const Blob& contents) {
+  struct stat mapped{};
+  struct stat named{};
+  if (fstat(contents.file, &mapped) != 0 || stat(path.c_str(), &named) != 0) return false;
+  return mapped.st_dev != named.st_dev || mapped.st_ino != named.st_ino;
+}
+
+// A save replaces the program before the weights. So if the program is still in place afterwards, they are a pair.
+Bundle read_with_weights(const std::string& path) {
+  constexpr int kMostAttempts = 100;
+  bool looked_twice = false;
+  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+    const Blob contents = map_file(path);
+    Bundle bundle = read_bundle(contents);
+    const auto is_inside = [](const Variable& variable) { return variable.weights_file.empty(); };
+    if (std::ranges::all_of(bundle.variables, is_inside)) return bundle;
+    try {
+      map_weights(bundle, std::filesystem::path(path).parent_path());
+    } catch (const Error&) {
+      // Step 3 of a save (see weights.cpp) can also take a pending file away, between two looks at it.
+      if (was_replaced(path, contents) || (bundle.handover && !std::exchange(looked_twice, true))) continue;
+      throw;
+    }
+    if (!was_replaced(path, contents)) return bundle;
   }
+  fail(ErrorKind::Invalid, "it was replaced each of the {} times that it was read", kMostAttempts);
 }
 
 }  // namespace
@@ -80,20 +101,23 @@ size_t choose_variant(const Bundle& bundle, std::string_view name, const vulkan:
 
 std::shared_ptr<const Model> load_model(const std::string& path, std::string_view variant,
                                         const RoutineResolver& resolver, vulkan::Device* gpu) try {
-  Bundle bundle = read_bundle(map_file(path));
+  Bundle bundle = read_with_weights(path);
   const size_t chosen = choose_variant(bundle, variant, gpu);
-  map_weights(bundle, std::filesystem::path(path).parent_path());
   return std::make_shared<const Model>(std::move(bundle), chosen, resolver, gpu);
 } catch (const Error& error) {
   fail(error.kind(), "{}: {}", path, error.what());
 }
 
 void write_bundle(const Bundle& bundle, const std::string& path) {
+  OutputFile file(path);
+  write_bundle(bundle, file);
+  file.commit(OutputFile::Durability::Disk);
+}
+
+void write_bundle(const Bundle& bundle, OutputFile& file) {
   DataLayout data;
   const std::string index = write_index(bundle, data);
-  OutputFile file(path);
   write_container(index, data, [&](std::string_view bytes) { file.write(bytes); });
-  file.commit(OutputFile::Durability::Disk);
 }
 
 }  // namespace canter::bundle

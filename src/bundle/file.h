@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "bundle/model.h"
+#include "support/output_file.h"
 
 namespace canter::bundle {
 
@@ -22,5 +23,7 @@ std::shared_ptr<const Model> load_model(const std::string& path, std::string_vie
 
 // Writes the file whole or not at all.
 void write_bundle(const Bundle& bundle, const std::string& path);
+// The same, into a file that the caller commits.
+void write_bundle(const Bundle& bundle, OutputFile& file);
 
 }  // namespace canter::bundle

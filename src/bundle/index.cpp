@@ -42,13 +42,18 @@ void fields(auto& io, Is<Entry> auto& x) {
 void fields(auto& io, Is<Variable> auto& x) {
   io(1, x.name); io(2, x.spec); io(3, x.is_mutable); io(4, x.initial); io(5, x.weights_file);
 }
-void fields(auto& io, Is<Bundle> auto& x) { io(1, x.producer); io(2, x.variables); io(3, x.entries); io(4, x.variants); }
+void fields(auto& io, Is<Handover> auto& x) { io(1, x.pending_file); io(2, x.weights_file); io(3, x.old_checksum); }
+void fields(auto& io, Is<Bundle> auto& x) {
+  io(1, x.producer); io(2, x.variables); io(3, x.entries); io(4, x.variants); io(5, x.handover);
+}
 // clang-format on
 
 template <typename T>
 concept ByteString = Is<T, std::string> || Is<T, Bytes>;
 template <typename T>
 concept Repeated = !ByteString<T> && Is<T, std::vector<typename T::value_type>>;
+template <typename T>
+concept Optional = Is<T, std::optional<typename T::value_type>>;
 
 // Every number is a sint64, and every one is written, so that no default is part of the format.
 class Writer {
@@ -59,7 +64,7 @@ class Writer {
   void operator()(int tag, const T& field) {
     if constexpr (Repeated<T>) {
       for (const auto& item : field) write(tag, item);
-    } else if constexpr (Is<T, std::optional<Blob>>) {
+    } else if constexpr (Optional<T>) {
       if (field) write(tag, *field);
     } else {
       write(tag, field);
@@ -109,7 +114,7 @@ class Reader {
     pending_ = 0;
     if constexpr (Repeated<T>) {
       read(field.emplace_back());
-    } else if constexpr (Is<T, std::optional<Blob>>) {
+    } else if constexpr (Optional<T>) {
       read(field.emplace());
     } else {
       read(field);

@@ -10,7 +10,6 @@
 #include "runtime/memory.h"
 #include "runtime/routine.h"
 #include "support/error.h"
-#include "support/output_file.h"
 
 namespace canter::bundle {
 namespace {
@@ -81,6 +80,12 @@ Blob Safetensors::tensor(const std::string& key, const TensorSpec& spec) const {
 }
 
 void write_safetensors(const std::string& path, std::vector<NamedTensor> tensors) {
+  OutputFile file(path);
+  write_safetensors(file, std::move(tensors));
+  file.commit(OutputFile::Durability::Disk);
+}
+
+void write_safetensors(OutputFile& file, std::vector<NamedTensor> tensors) {
   // The format allows no gaps, so this order is what keeps each tensor aligned.
   std::ranges::sort(tensors, {}, [](const NamedTensor& it) {
     return std::pair(kAlignment / std::gcd(buffer_bytes(it.spec), kAlignment), std::string_view(it.name));
@@ -96,11 +101,9 @@ void write_safetensors(const std::string& path, std::vector<NamedTensor> tensors
   const uint64_t header_bytes = round_up(sizeof(uint64_t) + header.size(), kAlignment) - sizeof(uint64_t);
   header.resize(header_bytes, ' ');
 
-  OutputFile file(path);
   file.write({reinterpret_cast<const char*>(&header_bytes), sizeof header_bytes});
   file.write(header);
   for (const NamedTensor& it : tensors) file.write({reinterpret_cast<const char*>(it.data), buffer_bytes(it.spec)});
-  file.commit(OutputFile::Durability::Disk);
 }
 
 }  // namespace canter::bundle

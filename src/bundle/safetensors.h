@@ -7,6 +7,7 @@
 
 #include "bundle/mapped_file.h"
 #include "runtime/program.h"
+#include "support/output_file.h"
 
 namespace canter::bundle {
 
@@ -40,5 +41,7 @@ struct NamedTensor {
 
 // Writes the file whole or not at all.
 void write_safetensors(const std::string& path, std::vector<NamedTensor> tensors);
+// The same, into a file that the caller commits.
+void write_safetensors(OutputFile& file, std::vector<NamedTensor> tensors);
 
 }  // namespace canter::bundle

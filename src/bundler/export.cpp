@@ -2,7 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "bundle/file.h"
-#include "bundle/safetensors.h"
+#include "bundle/weights.h"
 #include "bundler/bundler.h"
 #include "bundler/variables.h"
 #include "capi/handles.h"
@@ -32,18 +32,6 @@ std::vector<bundle::Port> read_ports(const Json& list) {
   return ports;
 }
 
-// The weights go first, so that no program on disk names a file that is not there yet.
-void write_weights(bundle::Bundle& bundle, const std::string& path, const std::string& output) {
-  const std::string name = name_beside(path, output);
-  std::vector<bundle::NamedTensor> tensors;
-  for (bundle::Variable& variable : bundle.variables) {
-    if (!variable.initial) continue;
-    tensors.push_back({variable.name, variable.spec, std::exchange(variable.initial, std::nullopt)->bytes.data()});
-    variable.weights_file = name;
-  }
-  bundle::write_safetensors(path, std::move(tensors));
-}
-
 void export_program(const Json& manifest, const std::string& path, const char* weights) {
   Options options = {.cpus = manifest.at("cpus"),
                      .threads = manifest.at("threads"),
@@ -60,8 +48,8 @@ void export_program(const Json& manifest, const std::string& path, const char* w
                                   .structure = function.at("structure")};
     add_entry(bundle, {address_in<char>(function), function.at("size")}, request, options);
   }
-  if (weights != nullptr) write_weights(bundle, weights, path);
-  bundle::write_bundle(bundle, path);
+  if (weights == nullptr) return bundle::write_bundle(bundle, path);
+  bundle::write_with_weights(std::move(bundle), path, weights, name_beside(weights, path));
 }
 
 }  // namespace

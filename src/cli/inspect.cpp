@@ -38,6 +38,10 @@ void print_variables(const bundle::Bundle& bundle) {
     fmt::print("  {}: {}, {}, {}\n", it.name, bundle::to_string(it.spec), it.is_mutable ? "mutable" : "constant",
                start);
   }
+  if (bundle.handover) {
+    fmt::print("its save was cut short: the weights are in {}, until another file replaces {}\n",
+               bundle.handover->pending_file, bundle.handover->weights_file);
+  }
 }
 
 void collect_routines(const std::vector<Step>& steps, std::set<std::string>& names) {

@@ -13,6 +13,11 @@
 #include "support/error.h"
 
 namespace canter {
+namespace {
+
+std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1) + "."; }
+
+}  // namespace
 
 OutputFile::OutputFile(std::string path) : path_(std::move(path)) {
   constexpr int kFlags = O_WRONLY | O_CLOEXEC;
@@ -28,7 +33,7 @@ OutputFile::OutputFile(std::string path) : path_(std::move(path)) {
     const std::filesystem::path resolved = exists ? std::filesystem::canonical(path_, error) : "";
     target_ = resolved.empty() ? path_ : resolved.string();
     draft_ = fmt::format("{}.{}-{}.tmp", target_, getpid(), files++);
-    const std::string folder = target_.substr(0, target_.rfind('/') + 1) + ".";
+    const std::string folder = folder_of(target_);
     // An unnamed file is given its name through /proc.
     if (access("/proc/self/fd", X_OK) == 0) descriptor_ = open(folder.c_str(), kFlags | O_TMPFILE, kMode);
     named_ = descriptor_ < 0;
@@ -52,7 +57,7 @@ void OutputFile::write(std::string_view bytes) {
   }
 }
 
-void OutputFile::commit(Durability durability) {
+void OutputFile::commit_as(const std::string& name, Durability durability) {
   if (target_.empty()) return;
   if (durability == Durability::Disk && fsync(descriptor_) != 0 && errno != EINVAL) refuse();
   if (!named_) {
@@ -61,8 +66,20 @@ void OutputFile::commit(Durability durability) {
     if (linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, draft_.c_str(), AT_SYMLINK_FOLLOW) != 0) refuse();
     named_ = true;
   }
-  if (std::rename(draft_.c_str(), target_.c_str()) != 0) refuse();
+  replace_file(draft_, name, durability);
   named_ = false;
+}
+
+void replace_file(const std::string& from, const std::string& to, OutputFile::Durability durability) {
+  if (std::rename(from.c_str(), to.c_str()) != 0) {
+    fail(ErrorKind::Invalid, "cannot write {}: {}", to, std::strerror(errno));
+  }
+  if (durability != OutputFile::Durability::Disk) return;
+  // The new name reaches the disk before any later one. Some folders cannot be read, or synced.
+  const int folder = open(folder_of(to).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (folder < 0) return;
+  fsync(folder);
+  close(folder);
 }
 
 }  // namespace canter

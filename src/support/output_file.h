@@ -20,16 +20,24 @@ class OutputFile {
   ~OutputFile();
 
   void write(std::string_view bytes);
-  void commit(Durability durability);
+  void commit(Durability durability) { commit_as(target_, durability); }
+  // Leaves the path as it is, and puts what was written under another name in the target's folder.
+  void commit_as(const std::string& name, Durability durability);
+
+  // The regular file that commit() replaces or makes. Empty for a device or a pipe.
+  const std::string& target() const { return target_; }
 
  private:
   [[noreturn]] void refuse() const;
 
   std::string path_;
-  std::string target_;  // The regular file to replace, or empty.
-  std::string draft_;   // The name that the draft has, or is to get, before it takes the target's.
+  std::string target_;
+  std::string draft_;  // The name that the draft has, or is to get, before it takes the target's.
   bool named_ = false;
   int descriptor_ = -1;
 };
+
+// Renames a file over another in its folder.
+void replace_file(const std::string& from, const std::string& to, OutputFile::Durability durability);
 
 }  // namespace canter

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import canter
 import jax
@@ -197,3 +198,18 @@ def test_exporting_needs_no_platform_and_loading_no_framework(path):
     succeed(sys.executable, "-c", export, env=environment)
     load = f"import canter, sys; print(canter.load('{path}').f(1), {{'jax', 'torch'}} & set(sys.modules))"
     assert succeed(sys.executable, "-c", load) == "2 set()\n"
+
+
+def test_a_save_of_two_files_is_whole_or_nothing(tmp_path):
+    folder, library = Path(__file__).parent, tmp_path / "interrupt.so"
+    succeed("cc", "-shared", "-fPIC", folder / "interrupt.c", "-o", library, "-ldl")
+    command = [sys.executable, "-m", "pytest", "-q", f"--basetemp={tmp_path}/saves", folder / "interrupted_saves.py"]
+    assert " passed" in succeed(*command, env=os.environ | {"LD_PRELOAD": str(library)})
+
+
+def test_weights_and_program_cannot_be_one_file_by_a_link(swapper, path):
+    swapper.save(path, cpus="native")
+    path.with_name("link").symlink_to(path)
+    with pytest.raises(canter.Error, match="cannot both be"):
+        swapper.save(path, cpus="native", weights=path.with_name("link"))
+    assert canter.load(path).total() == 0

@@ -72,6 +72,7 @@ class Exporter:
         """Compiles every function and writes the file, whole or not at all. The options are `canter compile`'s.
 
         With `weights`, the state's initial values go into that safetensors file, which must stay beside the program.
+        The two files change together: after a kill, the program loads as the old pair or as the new one.
         """
         if not self._functions:
             raise Error("there is nothing to export; add a function first")
