@@ -11,15 +11,16 @@ namespace canter {
 std::optional<int64_t> integer_setting(const char* name, int64_t least, int64_t most);
 
 // CANTER_THREADS if it is set, and otherwise the CPUs in the affinity mask, capped by the control group's quota.
+// Under `ulimit -v` or `ulimit -d`, no more than there is room for.
 int usable_threads();
 
 // The whole CPUs that the control group `group` (such as "/a/b") and those above it allow, rounded up. `root` is where
 // the hierarchy is mounted. Nothing if there is no quota.
 std::optional<int> cpu_quota(const std::string& root, const std::string& group);
-// The same for bytes of memory.
-std::optional<int64_t> memory_quota(const std::string& root, const std::string& group);
+// How much of the machine's `ram` and `swap` together those groups allow, in bytes.
+uint64_t memory_quota(const std::string& root, const std::string& group, uint64_t ram, uint64_t swap);
 
-// The machine's memory, capped by the control group's quota, and its swap, in bytes.
+// The machine's memory and swap in bytes, capped by the control group's quotas and by `ulimit -v` and `-d`.
 uint64_t usable_memory();
 
 }  // namespace canter

@@ -81,12 +81,25 @@ TEST(Machine, TakesTheTightestQuota) {
   write_file(root + "/cpu.cfs_quota_us", "50000\n");
   write_file(root + "/cpu.cfs_period_us", "100000\n");
   EXPECT_EQ(cpu_quota(root, "/a/b"), 1);
+  std::filesystem::remove_all(root);
+}
 
+TEST(Machine, ReadsMemoryAndSwapQuotas) {
+  const std::string root = testing::TempDir() + "canter-cgroup-" + std::to_string(getpid());
+  std::filesystem::create_directories(root + "/a/b");
+  const auto quota = [&] { return memory_quota(root, "/a/b", 9'000'000'000, 800); };
   write_file(root + "/a/b/memory.max", "max\n");
-  EXPECT_EQ(memory_quota(root, "/a/b"), std::nullopt);
+  write_file(root + "/a/b/memory.swap.max", "max\n");
+  EXPECT_EQ(quota(), 9'000'000'800);
   write_file(root + "/a/memory.max", "5000000000\n");
   write_file(root + "/memory.limit_in_bytes", "9223372036854771712\n");
-  EXPECT_EQ(memory_quota(root, "/a/b"), 5'000'000'000);
+  EXPECT_EQ(quota(), 5'000'000'800);
+  write_file(root + "/a/memory.swap.max", "300\n");
+  EXPECT_EQ(quota(), 5'000'000'300);
+  write_file(root + "/memory.memsw.limit_in_bytes", "5000000100\n");
+  EXPECT_EQ(quota(), 5'000'000'100);
+  write_file(root + "/a/b/memory.swap.max", "0\n");
+  EXPECT_EQ(quota(), 5'000'000'000);
   std::filesystem::remove_all(root);
 }
 
