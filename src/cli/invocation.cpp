@@ -1,5 +1,7 @@
 #include "cli/invocation.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <random>
@@ -54,6 +56,15 @@ Literal read_input(const std::string& input, const Type& wanted, size_t index) {
   }
 }
 
+std::string default_function(Module& module) {
+  if (module.functions.size() == 1) return module.functions[0].name;
+  const std::vector<std::string> names = public_functions(module);
+  if (names.empty() || module.find_function("main") != nullptr) return "main";
+  if (names.size() == 1) return names[0];
+  fail(ErrorKind::Invalid, "the program has no function @main; choose one of @{} with --function",
+       fmt::join(names, " @"));
+}
+
 }  // namespace
 
 Source read_source(const std::string& path) {
@@ -66,8 +77,7 @@ Source read_source(const std::string& path) {
 
 Module read_function(const Source& source, const std::string& name) {
   Module module = read_module(source.data, source.name);
-  const std::string entry = !name.empty() ? name : module.functions.size() == 1 ? module.functions[0].name : "main";
-  inline_calls(module, entry);
+  inline_calls(module, name.empty() ? default_function(module) : name);
   bundler::build_in_globals(module);
   return module;
 }

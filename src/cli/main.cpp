@@ -19,7 +19,7 @@ void add_program_options(CLI::App& command, ProgramOptions& options) {
   add_device_option(command, options.device);
   command.add_option("file", options.file, "StableHLO text or bytecode (- is standard input), or a .canter file")
       ->required();
-  command.add_option("-f,--function", options.function, "The function to run (default: main, or the only one)");
+  command.add_option("-f,--function", options.function, "The function to run (default: main, or the only public one)");
   command.add_option("-i,--input", options.inputs, "The next argument: x.npy, 2x3xf32=1, 2xi32=4,5 or 2x3xf32=random")
       ->allow_extra_args(false);
 }

@@ -1,10 +1,11 @@
 #include <algorithm>
 #include <cstdio>
+#include <deque>
 
 #include "cli/commands.h"
 #include "cli/loaded_call.h"
 #include "reader/npy.h"
-#include "support/file.h"
+#include "support/output_file.h"
 #include "support/reproducer.h"
 
 namespace canter::cli {
@@ -43,6 +44,20 @@ void print(const Literal& value) {
   std::puts(out.c_str());
 }
 
+// Every file is written before any is replaced, so that an error leaves them all as they were.
+void save(const std::vector<Literal>& results, const std::vector<std::string>& paths) {
+  std::deque<OutputFile> files;
+  for (size_t i = 0; i < results.size(); ++i) {
+    const std::string contents = write_npy(results[i]);
+    if (paths[i] == "-") {
+      std::fwrite(contents.data(), 1, contents.size(), stdout);
+    } else {
+      files.emplace_back(paths[i]).write(contents);
+    }
+  }
+  for (OutputFile& file : files) file.commit(OutputFile::Durability::Memory);
+}
+
 void check_outputs(const RunOptions& options, std::string_view function, const std::vector<Type>& results) {
   const size_t tensors = std::ranges::count_if(results, [](const Type& type) { return type.dtype != DType::Token; });
   if (options.outputs.empty() || options.outputs.size() == tensors) return;
@@ -74,14 +89,10 @@ std::vector<Literal> run_source(const RunOptions& options) {
 int run(const RunOptions& options) {
   std::vector<Literal> results = is_compiled_file(options.program.file) ? run_compiled(options) : run_source(options);
   std::erase_if(results, [](const Literal& value) { return value.type().dtype == DType::Token; });
-  for (size_t i = 0; i < results.size(); ++i) {
-    if (options.outputs.empty()) {
-      print(results[i]);
-    } else if (const std::string file = write_npy(results[i]); options.outputs[i] == "-") {
-      std::fwrite(file.data(), 1, file.size(), stdout);
-    } else {
-      write_file(options.outputs[i], file);
-    }
+  if (options.outputs.empty()) {
+    std::ranges::for_each(results, print);
+  } else {
+    save(results, options.outputs);
   }
   return 0;
 }

@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -183,3 +184,34 @@ def test_shape_operands_may_stand_anywhere() -> None:
       return %1 : tensor<?xf32>
     }"""
     assert succeed("run", "-", "-i", "2xf32=0,-inf", stdin=program) == "tensor<2xf32>\n[0, -1]\n"
+
+
+def test_the_default_function_is_main_or_the_only_public_one() -> None:
+    def program(**visibilities: str) -> str:
+        body = "() -> tensor<i32> {{ %0 = stablehlo.constant dense<{}> : tensor<i32> return %0 : tensor<i32> }}\n"
+        return "".join(f"func.func {it} @{name}{body.format(i)}" for i, (name, it) in enumerate(visibilities.items()))
+
+    assert succeed("run", "-", stdin=program(helper="private", f="")) == "tensor<i32>\n1\n"
+    assert succeed("run", "-", stdin=program(f="", g="", main="")) == "tensor<i32>\n2\n"
+    assert "choose one of @f @g with --function" in error_of("run", "-", stdin=program(f="", h="private", g=""))
+
+
+def test_no_output_is_replaced_if_one_cannot_be_written(tmp_path: Path) -> None:
+    twice = "func.func @f(%x: tensor<f32>) -> (tensor<f32>, tensor<f32>) { return %x, %x : tensor<f32>, tensor<f32> }"
+    (first := tmp_path / "first.npy").write_text("old")
+    assert "cannot write" in error_of("run", "-", "-i", "f32=1", "-o", first, "-o", tmp_path / "no/b.npy", stdin=twice)
+    assert first.read_text() == "old"
+
+
+@pytest.mark.parametrize("limit", ["-v", "-d"])
+def test_under_a_memory_limit_many_threads_give_a_result_or_an_error(limit: str) -> None:
+    program = Path(__file__).parents[2] / "examples/softmax.mlir"
+    script = f"CANTER_THREADS=64 CANTER_CACHE_MB=0 exec canter run {program} --input 2x4xf32=1"
+    for megabytes in range(90, 700, 13):
+        command = ["bash", "-c", f"ulimit {limit} {megabytes << 10} && {script}"]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+        if result.returncode == 0 or megabytes >= 150:
+            assert "0.25, 0.25" in result.stdout, (megabytes, result.stderr)
+        else:
+            assert result.returncode == 1, (megabytes, result.stderr)
+            assert re.match("error: .*memory", result.stderr), (megabytes, result.stderr)
