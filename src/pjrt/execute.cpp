@@ -5,6 +5,7 @@
 #include <memory_resource>
 
 #include "devices/launch.h"
+#include "devices/ordinal.h"
 #include "pjrt/buffer.h"
 #include "pjrt/executable.h"
 #include "pjrt/table.h"
@@ -61,6 +62,7 @@ class DeviceRun {
   void run() {
     const auto address = [](const Buffer::Storage& storage) { return storage->handle(); };
     std::ranges::transform(outputs_, std::ranges::transform(inputs_, addresses_.begin(), address).out, address);
+    const DeviceOrdinal ordinal(device_.local_id);
     compilation_.executable().run(addresses_);
   }
 

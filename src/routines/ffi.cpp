@@ -5,6 +5,7 @@
 #include <protozero/pbf_reader.hpp>
 #include <thread>
 
+#include "devices/ordinal.h"
 #include "routines/ffi_abi.h"
 #include "routines/host.h"
 #include "routines/routines.h"
@@ -32,6 +33,7 @@ struct Future {
 
 // A handler may wait for the tasks that it schedules, so each gets a thread of its own for the length of the call.
 struct Context {
+  int device_ordinal = DeviceOrdinal::current();
   std::mutex mutex;
   std::list<std::jthread> tasks;
 };
@@ -81,7 +83,7 @@ constexpr Api kApi = {
     .fail_future = [](FutureArgs* args) { return args->future->settle(args->failure); },
     .run_id = unsupported,
     .device_ordinal = [](ContextArgs<int32_t>* args) -> Failure* {
-      args->field = 0;
+      args->field = args->context->device_ordinal;
       return nullptr;
     },
 };

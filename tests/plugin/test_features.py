@@ -108,13 +108,37 @@ ffi::Error Scale(ffi::Buffer<ffi::F32> x, ffi::ResultBuffer<ffi::F32> y, float b
 XLA_FFI_DEFINE_HANDLER_SYMBOL(scale, Scale,
     ffi::Ffi::Bind().Arg<ffi::Buffer<ffi::F32>>().Ret<ffi::Buffer<ffi::F32>>().Attr<float>("by")
         .Attr<std::string_view>("note").Attr<ffi::Span<const int64_t>>("offsets"));
+
+ffi::Error Ordinal(int32_t device, ffi::AnyBuffer, ffi::ResultBuffer<ffi::S32> y) {
+  y->typed_data()[0] = device;
+  return ffi::Error::Success();
+}
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(ordinal, Ordinal,
+    ffi::Ffi::Bind().Ctx<ffi::DeviceOrdinal>().Arg<ffi::AnyBuffer>().Ret<ffi::Buffer<ffi::S32>>());
 """
 
 
-def test_ffi_handlers(tmp_path: Path) -> None:
-    library = tmp_path / "handler.so"
+@pytest.fixture(scope="module")
+def library(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    library = tmp_path_factory.mktemp("ffi") / "handler.so"
     command = ["g++", "-std=c++17", "-w", "-shared", "-fPIC", "-I", jax.ffi.include_dir(), "-xc++", "-", "-o"]
     subprocess.run([*command, library], input=HANDLER, text=True, check=True)
+    return library
+
+
+def test_an_ffi_handler_gets_its_devices_ordinal(library: Path) -> None:
+    source = f"""
+        import ctypes
+        jax.ffi.register_ffi_target("ordinal", jax.ffi.pycapsule(ctypes.CDLL("{library}").ordinal), "canter")
+        ordinal = lambda x: jax.ffi.ffi_call("ordinal", jax.ShapeDtypeStruct((1,), jnp.int32))(x)
+        devices = [jax.devices()[i] for i in (3, 1, 2)]
+        alone = [ordinal(jax.device_put(0, device)).item() for device in devices]
+        print(alone, jax.pmap(ordinal, devices=devices)(np.zeros(3)).tolist())"""
+    assert run_script(source, CANTER_DEVICES="4") == "[3, 1, 2] [[3], [1], [2]]"
+
+
+def test_ffi_handlers(library: Path) -> None:
     jax.ffi.register_ffi_target("scale", jax.ffi.pycapsule(np.ctypeslib.load_library(library, ".").scale), "canter")
 
     def scale(x: np.ndarray, note: str = "fine", **options: Any) -> Any:
