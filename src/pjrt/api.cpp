@@ -93,7 +93,6 @@ void add_basic_functions(Table& table) {
 
 Api make_api() {
   Api api = {.struct_size = sizeof(Api),
-             .extensions = extensions(),
              .version_header = {sizeof(Header) + 2 * sizeof(int), nullptr},
              .major_version = 0,
              .minor_version = kMinorVersion};
@@ -105,6 +104,7 @@ Api make_api() {
   add_client_functions(table);
   add_buffer_functions(table);
   add_executable_functions(table);
+  api.extensions = profiler_extension(api, extensions());
   return api;
 }
 

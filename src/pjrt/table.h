@@ -66,5 +66,7 @@ void add_executable_functions(Table& table);
 
 // The chain of extensions.
 const Extension* extensions();
+// The Profiler extension, in front of `next`. `api` has its error functions.
+const Extension* profiler_extension(const Api& api, const Extension* next);
 
 }  // namespace canter::pjrt

@@ -2,10 +2,13 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
 #include <nlohmann/json.hpp>
+#include <optional>
+#include <utility>
 
 #include "support/error.h"
 #include "support/file.h"
@@ -13,69 +16,99 @@
 namespace canter {
 namespace {
 
-constexpr size_t kMostEvents = 500'000;
-
 std::string json_string(const std::string& text) {
   return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-// Collects events in Chrome's trace format.
-class Trace : public StepObserver {
+std::string to_chrome_json(const Trace& trace) {
+  std::string text = R"({"displayTimeUnit":"ns","traceEvents":[)";
+  const int process = getpid();
+  for (const Trace::Event& event : trace.events) {
+    const Trace::Label& label = trace.labels[event.label];
+    const auto time = static_cast<double>(std::max<int64_t>(event.end - event.start, 1));
+    text += fmt::format(R"({}{{"ph":"X","name":{},"pid":{},"tid":{},"ts":{:.3f},"dur":{:.3f},)"
+                        R"("args":{{"source":{},"GFLOP/s":{:.2f},"GB/s":{:.2f}}}}})",
+                        &event == trace.events.data() ? "\n" : ",\n", json_string(label.name), process, event.thread,
+                        static_cast<double>(event.start - trace.events[0].start) / 1e3, time / 1e3,
+                        json_string(label.source), static_cast<double>(event.flops) / time,
+                        static_cast<double>(event.bytes) / time);
+  }
+  return text + "\n]}\n";
+}
+
+struct TraceBuilder {
+  void add(const Step& step, int64_t start, int64_t end) {
+    if (++trace.steps > Trace::kMostEvents) return;
+    const std::string& name = step.name.empty() ? "copy" : step.name;
+    const auto [label, added] = numbers.try_emplace(name + '\n' + step.source, trace.labels.size());
+    if (added) trace.labels.push_back({name, step.source});
+    thread_local const int thread = gettid();
+    trace.events.push_back({label->second, thread, start, end, step.flops, step.bytes});
+  }
+
+  Trace trace;
+  std::unordered_map<std::string, size_t> numbers;  // Of the labels.
+};
+
+// Feeds CANTER_PROFILE's trace and the host's. It is never destroyed, since a run may outlast either.
+class Tracer : public StepObserver {
  public:
-  explicit Trace(std::string path) : path_(std::move(path)) {}
+  static Tracer& instance() {
+    static auto* const tracer = new Tracer;
+    return *tracer;
+  }
+
+  bool is_active() const { return is_active_.load(std::memory_order_relaxed); }
 
   void on_step(const Step& step, int64_t start, int64_t end) override {
     const std::scoped_lock lock(mutex_);
-    if (++count_ > kMostEvents) return;
-    const std::string& name = step.name.empty() ? "copy" : step.name;
-    const auto [label, added] = labels_.try_emplace(name + '\n' + step.source, texts_.size());
-    if (added) texts_.emplace_back(name, step.source);
-    thread_local const int thread = gettid();
-    events_.push_back({label->second, thread, start, end, step.flops, step.bytes});
+    if (for_file_) for_file_->add(step, start, end);
+    if (for_host_) for_host_->add(step, start, end);
   }
 
-  void write() {
-    if (getpid() != process_) return;
+  bool start() {
     const std::scoped_lock lock(mutex_);
-    std::string text = R"({"displayTimeUnit":"ns","traceEvents":[)";
-    for (const Event& event : events_) {
-      const auto time = static_cast<double>(std::max<int64_t>(event.end - event.start, 1));
-      text += fmt::format(R"({}{{"ph":"X","name":{},"pid":{},"tid":{},"ts":{:.3f},"dur":{:.3f},)"
-                          R"("args":{{"source":{},"GFLOP/s":{:.2f},"GB/s":{:.2f}}}}})",
-                          &event == events_.data() ? "\n" : ",\n", json_string(texts_[event.label].first), process_,
-                          event.thread, static_cast<double>(event.start - events_[0].start) / 1e3, time / 1e3,
-                          json_string(texts_[event.label].second), static_cast<double>(event.flops) / time,
-                          static_cast<double>(event.bytes) / time);
-    }
-    write_file(path_, text + "\n]}\n");
-    if (count_ > kMostEvents) {
-      fmt::print(stderr, "canter: {} holds the first {} of {} steps\n", path_, kMostEvents, count_);
-    }
+    if (for_host_) return false;
+    for_host_.emplace();
+    is_active_ = true;
+    return true;
+  }
+
+  Trace stop() {
+    const std::scoped_lock lock(mutex_);
+    is_active_ = for_file_.has_value();
+    return std::exchange(for_host_, std::nullopt).value_or(TraceBuilder()).trace;
   }
 
  private:
-  struct Event {
-    size_t label;
-    int thread;
-    int64_t start, end, flops, bytes;
-  };
+  Tracer() {
+    const char* path = std::getenv("CANTER_PROFILE");
+    if (path == nullptr || *path == 0) return;
+    path_ = path;
+    for_file_.emplace();
+    is_active_ = true;
+    std::atexit([] { instance().write(); });
+  }
 
-  std::string path_;
-  int process_ = getpid();
-  std::mutex mutex_;
-  size_t count_ = 0;
-  std::vector<Event> events_;
-  std::vector<std::pair<std::string, std::string>> texts_;  // Names and sources; steps may not last until exit.
-  std::unordered_map<std::string, size_t> labels_;
-};
-
-void write_trace() {
-  try {
-    static_cast<Trace*>(trace_observer())->write();
+  void write() try {
+    if (getpid() != process_) return;
+    const std::scoped_lock lock(mutex_);
+    if (!for_file_) return;
+    const Trace& trace = for_file_->trace;
+    write_file(path_, to_chrome_json(trace));
+    if (trace.steps > trace.events.size()) {
+      fmt::print(stderr, "canter: {} holds the first {} of {} steps\n", path_, trace.events.size(), trace.steps);
+    }
   } catch (const std::exception& error) {
     std::fprintf(stderr, "canter: CANTER_PROFILE: %s\n", error.what());
   }
-}
+
+  std::string path_;
+  int process_ = getpid();
+  std::atomic<bool> is_active_ = false;
+  std::mutex mutex_;
+  std::optional<TraceBuilder> for_file_, for_host_;
+};
 
 }  // namespace
 
@@ -86,14 +119,13 @@ void Profile::on_step(const Step& step, int64_t start, int64_t end) {
   steps_[place->second].nanoseconds += end - start;
 }
 
+bool start_trace() { return Tracer::instance().start(); }
+
+Trace stop_trace() { return Tracer::instance().stop(); }
+
 StepObserver* trace_observer() {
-  static Trace* const trace = []() -> Trace* {
-    const char* path = std::getenv("CANTER_PROFILE");
-    if (path == nullptr || *path == 0) return nullptr;
-    std::atexit(write_trace);
-    return new Trace(path);
-  }();
-  return trace;
+  Tracer& tracer = Tracer::instance();
+  return tracer.is_active() ? &tracer : nullptr;
 }
 
 }  // namespace canter

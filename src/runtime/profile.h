@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <unordered_map>
 #include <vector>
 
@@ -34,7 +35,32 @@ class Profile : public StepObserver {
   std::unordered_map<const Step*, size_t> places_;
 };
 
-// Null, unless CANTER_PROFILE names a file: then the observer that writes a Perfetto trace there at exit.
+// The steps that ran in a stretch of time, on any thread.
+struct Trace {
+  static constexpr size_t kMostEvents = 500'000;
+
+  // Steps may be gone before the trace is read, so their texts are copied.
+  struct Label {
+    std::string name;
+    std::string source;
+  };
+  struct Event {
+    size_t label;
+    int thread;
+    int64_t start, end, flops, bytes;
+  };
+
+  std::vector<Label> labels;
+  std::vector<Event> events;
+  size_t steps = 0;  // Including those past kMostEvents, which have no event.
+};
+
+// Starts a trace for a host's profiler, or returns false if one is under way.
+bool start_trace();
+Trace stop_trace();
+
+// What runs report to by default. Null unless a trace is under way, or CANTER_PROFILE names a file to write one to at
+// exit.
 StepObserver* trace_observer();
 
 }  // namespace canter
