@@ -58,6 +58,7 @@ class Finder {
       case SelectAndScatter: align([&](int64_t i) { return has_no_window(i); }); break;
       case Reduce: reduce(); break;
       case DotGeneral: dot(); break;
+      case RaggedDot: ragged_dot(); break;
       case Convolution: convolution(); break;
       case Gather: gather(); break;
       case Scatter: scatter(); break;
@@ -156,6 +157,14 @@ class Finder {
       }
       next += is_kept ? 1 : 0;
     }
+  }
+
+  // A group's rows are known only when the program runs, so only the columns of its matrix can be cut.
+  void ragged_dot() {
+    const Ints paired = concatenated(ints("rhs_batching_dimensions"), ints("rhs_contracting_dimensions"));
+    const Ints columns = other_dimensions(rank(1), concatenated(paired, ints("rhs_group_dimensions")));
+    int64_t next = node_.type().rank() - std::ssize(columns);
+    for (const int64_t column : columns) operand(1, column) = result(next++) = fresh();
   }
 
   void dot() {

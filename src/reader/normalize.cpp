@@ -183,6 +183,30 @@ void check_list_shape(const Node& node, const Attributes::Entry& entry) {
           fmt::format("{} must have shape {}, found {}", entry.first, pairs ? "[N, 2]" : "[N]", to_string(shape)));
 }
 
+// Null unless there is a dictionary, with an entry of this name and type.
+template <typename T>
+const T* entry_of(const Attributes* dictionary, std::string_view name) {
+  const Attribute* found = dictionary != nullptr ? dictionary->find(name) : nullptr;
+  return found != nullptr ? found->as<T>() : nullptr;
+}
+
+// Portable bytecode has no CHLO, so a ragged product arrives as a composite with six lists of dimensions. Its
+// decomposition would multiply every row by every group's matrix.
+void unwrap_ragged_dot(Node& node) {
+  constexpr std::string_view kLists[] = {"lhs_batching_dimensions",    "rhs_batching_dimensions",
+                                         "lhs_contracting_dimensions", "rhs_contracting_dimensions",
+                                         "lhs_ragged_dimensions",      "rhs_group_dimensions"};
+  const auto* name = entry_of<std::string>(&node.attributes, "name");
+  if (name == nullptr || (*name != "chlo.ragged_dot" && *name != "canter.ragged_dot")) return;
+  const auto* given = entry_of<Attributes>(&node.attributes, "composite_attributes");
+  const auto* lists = entry_of<List>(given, "ragged_dot_dimension_numbers");
+  if (lists == nullptr || lists->size() != std::size(kLists) || node.operands.size() != 3) return;
+  Attributes dimensions;
+  for (size_t i = 0; i < lists->size(); ++i) dimensions.set(kLists[i], (*lists)[i]);
+  node.op = Op::RaggedDot;
+  node.attributes = std::move(dimensions);
+}
+
 }  // namespace
 
 std::optional<Op> resolve_op(std::string_view name, Attributes& attributes) {
@@ -222,6 +246,7 @@ std::optional<Op> resolve_op(std::string_view name, Attributes& attributes) {
 }
 
 void normalize_attributes(Node& node) {
+  if (node.op == Op::Composite) unwrap_ragged_dot(node);
   std::vector<Attributes::Entry>& entries = node.attributes.entries();
   if (info(node.op).attributes.empty() && entries.empty()) return;
   flatten_structs(node.attributes);

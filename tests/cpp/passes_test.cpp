@@ -116,7 +116,13 @@ TEST(Lowering, RefusesCallsThatWouldNotEnd) {
 }
 
 TEST(Lowering, RefusesStepsThatAreTooLarge) {
-  EXPECT_TRUE(fails_with(ErrorKind::Exhausted, "computing this would take a tensor<2147483648x2147483648xi64>", [] {
+  EXPECT_TRUE(fails_with(ErrorKind::Exhausted, "computing this would take a tensor<281474976710656x", [] {
+    lowered(R"(!x = tensor<281474976710656xcomplex<f32>>
+      func.func @main(%x: !x) -> !x {
+        %y = stablehlo.fft %x, type = FFT, length = [281474976710656] : (!x) -> !x
+        return %y : !x })");
+  }));
+  EXPECT_TRUE(fails_with(ErrorKind::Exhausted, "it has 1 rows in 2147483648 groups", [] {
     lowered(R"(!x = tensor<1x1xf32> !sizes = tensor<2147483648xi64> !y = tensor<2147483648x1x1xf32>
       func.func @main(%x: !x, %sizes: !sizes) -> !y {
         %y = "chlo.ragged_dot"(%x, %x, %sizes) {ragged_dot_dimension_numbers = #chlo.ragged_dot<

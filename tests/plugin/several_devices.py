@@ -180,3 +180,20 @@ def test_a_shard_of_the_wrong_shape_is_refused():
         jax.errors.JaxRuntimeError, match=re.escape("argument 0 is f32[2], but the program takes f32[1]")
     ):
         executable.execute_sharded([put(whole_numbers(16), P("i"), LINE)])
+
+
+@pytest.mark.parametrize("specs", [(P("x"), P(None, None, "y")), (P(None, "y"), P("x")), (P("y", "x"), P(None, "x"))])
+def test_ragged_products_and_their_gradients(specs):
+    def function(x, w):
+        sizes = jnp.array([5, 0, 9, 2])
+        return jax.value_and_grad(lambda x, w: (lax.ragged_dot(x, w, sizes) ** 2).sum(), (0, 1))(x, w)
+
+    arguments = list(map(put, (whole_numbers(16, 8), whole_numbers(4, 8, 12)), specs))
+    assert_every_shard_is_right(jax.jit(function)(*arguments), on_xla(function, *arguments))
+
+
+def test_each_device_has_a_ragged_product_of_its_own():
+    x, w = whole_numbers(8, 6, 4), whole_numbers(8, 3, 4, 5)
+    sizes = np.abs(whole_numbers(8, 3)).astype(np.int32)
+    product = per_device(lambda x, w, sizes: lax.ragged_dot(x[0], w[0], sizes[0])[None])
+    assert_every_shard_is_right(product(x, w, sizes), on_xla(jax.vmap(lax.ragged_dot), x, w, sizes))

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from jax import lax
 from quantised import SPELLINGS
+from ragged import RAGGED
 from reference import assert_agrees, normal
 from test_schedules import CASES, attend, integers
 
@@ -31,6 +32,20 @@ def test_the_cpus_cases(name):
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_quantised_weights(name, rows):
     agrees(SPELLINGS[name].multiply, normal(rows, 192), SPELLINGS[name].make(192, 1024))
+
+
+@pytest.mark.parametrize("name", RAGGED)
+def test_ragged_products(name):
+    agrees(*RAGGED[name], tolerance=0)
+
+
+def test_the_profiler_shows_each_shader_once(tmp_path):
+    function, x = jax.jit(jnp.tanh), jnp.asarray(normal(1000))
+    with jax.profiler.trace(tmp_path):
+        function(x).block_until_ready()
+    profile = jax.profiler.ProfileData.from_file(str(next(tmp_path.rglob("*.xplane.pb"))))
+    events = [dict(event.stats) for plane in profile.planes for line in plane.lines for event in line.events]
+    assert [__file__ in stats["source"] for stats in events if "source" in stats] == [True]
 
 
 def first_and_last(x):
