@@ -88,6 +88,20 @@ def test_fft_of_any_length(length: int, dtype: str, tolerance: float) -> None:
             assert_close(actual, expected, tolerance)
 
 
+# Plain butterflies, Rader's method, Bluestein's, a prime among other factors, two primes, and lines too long for lanes.
+@pytest.mark.parametrize("length", [11, 59, 97, 127, 1009, 107, 263, 2039, 67 * 12, 67 * 107, 16 * 1031, 32_771])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("complex64", 3.5e-7), ("complex128", 8e-16)])
+def test_fft_with_a_large_prime_factor(length: int, dtype: str, tolerance: float) -> None:
+    def transforms(fft: Any, x: Any) -> Any:
+        return fft.fft(x), fft.ifft(x.T, axis=0), fft.rfft(x.real), fft.irfft(x[:, : length // 2 + 1], length)
+
+    for batch in (1, 19):
+        x = normal(batch, length, dtype=dtype)
+        exact = transforms(np.fft, x.astype(np.clongdouble))
+        for actual, expected in zip(jax.jit(partial(transforms, jnp.fft))(x), exact, strict=True):
+            assert np.linalg.norm(np.asarray(actual) - expected) < tolerance * np.linalg.norm(expected)
+
+
 @pytest.mark.parametrize("shape", [(4, 6), (64, 64), (67, 35), (600, 3), (2, 12, 40, 9), (5, 300, 18)])
 def test_fft_of_several_dimensions(shape: tuple[int, ...]) -> None:
     axes = tuple(range(len(shape)))[-3:]

@@ -57,6 +57,7 @@ TIGHT = {
     "scan": (lambda x: jnp.cumsum(x, 1), [(7, 301)]),
     "sort": (lambda x, y: (jnp.sort(x), lax.sort(y), lax.top_k(y, 3)[0]), [(3, 301), (1001, np.uint32)]),
     "fft": (lambda x: (jnp.fft.rfft(x), jnp.fft.rfft2(x)), [(7, 90)]),
+    "prime_fft": (lambda x, y: (jnp.fft.rfft(x), jnp.fft.ifft(y)), [(9, 67), (17, 107, np.complex64)]),
     "complex_fft": (lambda x: (jnp.fft.fft(x), jnp.fft.irfft(x), jnp.fft.fft2(x)), [(5, 33, np.complex64)]),
 }
 

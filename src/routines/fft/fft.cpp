@@ -12,8 +12,10 @@ namespace canter {
 namespace fft {
 namespace {
 
-constexpr int64_t kLongestAlone = 256;      // A longer line with few neighbours is folded to fill the lanes.
-constexpr int64_t kLongestInLanes = 16384;  // Beyond it, a bundle of lines outgrows the cache.
+constexpr int64_t kLongestAlone = 256;           // A longer line with few neighbours is folded to fill the lanes.
+constexpr int64_t kLongestInLanes = 16384;       // Beyond it, a bundle of lines outgrows the cache.
+constexpr int64_t kLargestPrimeInLanes = 32768;  // The convolution that it takes needs more room still.
+constexpr int64_t kFewestFoldedRows = 3;         // Fewer would leave most lanes empty.
 constexpr int64_t kElementsPerThread = 1 << 14;
 
 // An array of shape [outer, length, inner], transformed along the middle. A real transform has no inner dimension.
@@ -117,7 +119,7 @@ int64_t padded_length(int64_t length) {
   return power;
 }
 
-// Bluestein's method for a length with a large prime factor: a convolution with a chirp, at a length without one.
+// Bluestein's method, for a length that cannot be folded: a convolution with a chirp, at a length that can.
 template <typename T>
 Pass<T> chirp_pass(Axis axis, Kind kind, T scale) {
   using Complex = std::complex<T>;
@@ -189,12 +191,14 @@ Pass<T> widened_pass(Axis axis, Kind kind, T scale) {
 
 template <typename T>
 Pass<T> make_pass(Axis axis, Kind kind, T scale) {
-  const bool smooth = is_smooth(axis.length);
+  const int64_t prime = largest_prime_factor(axis.length);
+  const bool folds = prime <= kLargestPrimeInLanes && axis.length / prime >= kFewestFoldedRows;
   const int64_t neighbours = axis.inner == 1 ? axis.outer : axis.inner;
-  const bool fills_lanes = neighbours >= 8 && (axis.length <= kLongestInLanes || axis.inner > 1);
-  if (smooth && (axis.length <= kLongestAlone || fills_lanes)) return direct_pass(axis, kind, scale);
+  const bool fills_lanes = neighbours >= 8 && prime <= kLargestPrimeInLanes;
+  const bool is_better_folded = folds && axis.length > kLongestInLanes && axis.inner == 1;
+  if (axis.length <= kLongestAlone || (fills_lanes && !is_better_folded)) return direct_pass(axis, kind, scale);
   if (kind == Kind::RealForward || kind == Kind::RealInverse) return widened_pass(axis, kind, scale);
-  return smooth ? folded_pass(axis, kind, scale) : chirp_pass(axis, kind, scale);
+  return folds ? folded_pass(axis, kind, scale) : chirp_pass(axis, kind, scale);
 }
 
 template <typename T>

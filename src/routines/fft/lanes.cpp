@@ -2,6 +2,7 @@
 #include "routines/fft/lanes.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "runtime/memory.h"
@@ -13,16 +14,27 @@
 namespace canter::fft {
 namespace {
 
-constexpr int64_t kBytesInCache = 16 << 10;
+constexpr int64_t kBytesInCache = 24 << 10;
 constexpr int64_t kPointsPerThread = 1 << 12;
 
-template <typename T, int kBytes>
+// A plan's stages take points in order and leave them at its `places`. Transposed, and run from the last to the first,
+// they take points at those places and leave the same transform in order.
+enum class Flow : uint8_t { Direct, Transposed };
+
+// Runs one stage on some of its blocks, with room for a convolution at `spare`. It is a call, since that has stages
+// too.
+template <typename T>
+using StageFunction = void (*)(const typename LanePlan<T>::Stage& stage, Flow flow, void* points, int64_t count,
+                               void* spare);
+
+template <typename T, int kBytes, StageFunction<T> kRunStage>
 class Kernel {
  public:
+  using Stage = typename LanePlan<T>::Stage;
   static constexpr int kLanes = kBytes / sizeof(T);
 
   CANTER_INLINE Kernel(const LanePlan<T>& plan, const Lines<T>& lines, void* scratch)
-      : plan_(plan), lines_(lines), x_(static_cast<Point*>(scratch)) {}
+      : plan_(plan), lines_(lines), places_(plan.places.data()), x_(static_cast<Point*>(scratch)) {}
 
   CANTER_INLINE void run(int64_t begin, int64_t end) {
     const int64_t bundles = (lines_.count + kLanes - 1) / kLanes;
@@ -33,6 +45,19 @@ class Kernel {
       load(lines_.from + group * lines_.from_strides.group + line * lines_.from_strides.line);
       transform();
       store(lines_.to + group * lines_.to_strides.group, line * lines_.to_strides.line);
+    }
+  }
+
+  static CANTER_INLINE void run_stage(const Stage& stage, Flow flow, void* points, int64_t count, void* spare) {
+    auto* begin = static_cast<Point*>(points);
+    switch (stage.radix) {
+      case 2: unrolled_stage<2>(stage, flow, begin, begin + count); break;
+      case 3: unrolled_stage<3>(stage, flow, begin, begin + count); break;
+      case 4: unrolled_stage<4>(stage, flow, begin, begin + count); break;
+      case 5: unrolled_stage<5>(stage, flow, begin, begin + count); break;
+      case 7: unrolled_stage<7>(stage, flow, begin, begin + count); break;
+      case 8: unrolled_stage<8>(stage, flow, begin, begin + count); break;
+      default: prime_stage(stage, flow, begin, begin + count, static_cast<Point*>(spare));
     }
   }
 
@@ -70,41 +95,89 @@ class Kernel {
     return unzip({*reinterpret_cast<const Vector*>(from), *reinterpret_cast<const Vector*>(from + kLanes)}, kEachLane);
   }
 
+  // x86 shuffles are cheap within 16 bytes, and between whole blocks of that size.
+  static constexpr int kBlockLanes = 16 / sizeof(T);
+
+  // zip(), within each block.
+  template <size_t... kLane>
+  static CANTER_INLINE Point zip_in_blocks(const Point& p, std::index_sequence<kLane...> /*lanes*/) {
+    constexpr auto kSource = [](size_t lane) { return lane - lane % kBlockLanes + lane % kBlockLanes / 2; };
+    return {__builtin_shufflevector(p.re, p.im, (kSource(kLane) + kLane % 2 * kLanes)...),
+            __builtin_shufflevector(p.re, p.im, (kSource(kLane) + kBlockLanes / 2 + kLane % 2 * kLanes)...)};
+  }
+  // Swaps the odd runs of kRun lanes in one vector with the even runs in the other.
+  template <size_t kRun, size_t... kLane>
+  static CANTER_INLINE Point swap_runs(const Point& p, std::index_sequence<kLane...> /*lanes*/) {
+    return {__builtin_shufflevector(p.re, p.im, ((kLane & kRun) != 0 ? kLanes + kLane - kRun : kLane)...),
+            __builtin_shufflevector(p.re, p.im, ((kLane & kRun) != 0 ? kLanes + kLane : kLane + kRun)...)};
+  }
+
   struct Square {
     Vector rows[kLanes];
 
+    // First each small square that is one block wide, and then the square of those.
     CANTER_INLINE void transpose() {
-      CANTER_UNROLL for (int round = 1; round < kLanes; round *= 2) {
+      CANTER_UNROLL for (int round = 1; round < kBlockLanes; round *= 2) {
         Square next;
-        CANTER_UNROLL for (int i = 0; i < kLanes / 2; ++i) {
-          const Point pair = zip({rows[i], rows[i + kLanes / 2]}, kEachLane);
-          next.rows[2 * i] = pair.re;
-          next.rows[2 * i + 1] = pair.im;
+        CANTER_UNROLL for (int i = 0; i < kLanes; i += 2) {
+          const int source = i - i % kBlockLanes + i % kBlockLanes / 2;
+          const Point pair = zip_in_blocks({rows[source], rows[source + kBlockLanes / 2]}, kEachLane);
+          next.rows[i] = pair.re;
+          next.rows[i + 1] = pair.im;
         }
         *this = next;
+      }
+      transpose_runs<kBlockLanes>();
+    }
+
+    template <int kRun>
+    CANTER_INLINE void transpose_runs() {
+      if constexpr (kRun < kLanes) {
+        CANTER_UNROLL for (int i = 0; i < kLanes; ++i) {
+          if ((i & kRun) != 0) continue;
+          const Point pair = swap_runs<kRun>({rows[i], rows[i + kRun]}, kEachLane);
+          rows[i] = pair.re;
+          rows[i + kRun] = pair.im;
+        }
+        transpose_runs<2 * kRun>();
       }
     }
   };
 
-  CANTER_INLINE bool is_inverse() const { return plan_.kind == Kind::Inverse || plan_.kind == Kind::RealInverse; }
   CANTER_INLINE bool is_halved() const { return plan_.points != plan_.length; }
+
+  // The CPU does not foresee short lines that are read side by side. So each square of a bundle asks for as many bytes
+  // of the next bundle, which follows it in memory.
+  static CANTER_INLINE void prefetch_next(const T* bundle, int64_t line_stride, int64_t scalar) {
+    constexpr int kCacheLine = 64;
+    constexpr int64_t kPageBytes = 4096;
+    if (line_stride * sizeof(T) >= kPageBytes) return;
+    const char* share = reinterpret_cast<const char*>(bundle + (line_stride + scalar) * kLanes);
+    CANTER_UNROLL for (int byte = 0; byte < kLanes * kBytes; byte += kCacheLine) {
+      __builtin_prefetch(share + byte, 0, 2);
+    }
+  }
 
   // Scalar i of each lane's contiguous line goes to vector i * spacing. Unused lanes repeat the last line.
   CANTER_INLINE void load_rows(const T* from, int64_t scalars, int64_t spacing) {
     auto* to = reinterpret_cast<Vector*>(x_);
     const int64_t stride = lines_.from_strides.line;
-    int64_t i = 0;
-    for (; i + kLanes <= scalars; i += kLanes) {
+    if (scalars < kLanes) {
+      for (int64_t i = 0; i < scalars; ++i) {
+        T* lanes = reinterpret_cast<T*>(to + i * spacing);
+        for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = from[std::min(lane, used_ - 1) * stride + i];
+      }
+      return;
+    }
+    for (int64_t next = 0; next < scalars; next += kLanes) {
+      const int64_t i = std::min(next, scalars - kLanes);  // The last square overlaps the one before.
+      prefetch_next(from, stride, i);
       Square square;
       CANTER_UNROLL for (int lane = 0; lane < kLanes; ++lane) {
         square.rows[lane] = *reinterpret_cast<const Vector*>(from + std::min(lane, used_ - 1) * stride + i);
       }
       square.transpose();
       CANTER_UNROLL for (int j = 0; j < kLanes; ++j) to[(i + j) * spacing] = square.rows[j];
-    }
-    for (; i < scalars; ++i) {
-      T* lanes = reinterpret_cast<T*>(to + i * spacing);
-      for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = from[std::min(lane, used_ - 1) * stride + i];
     }
   }
 
@@ -149,10 +222,7 @@ class Kernel {
     }
   }
 
-  // An inverse transform is a forward one read backwards.
-  CANTER_INLINE const Point& result(int64_t k) const {
-    return x_[plan_.places[is_inverse() && k != 0 ? plan_.points - k : k]];
-  }
+  CANTER_INLINE const Point& result(int64_t k) const { return x_[places_[k]]; }
 
   // Makes the spectrum of a real signal from that of its even and odd samples taken as one complex signal.
   CANTER_INLINE void untangle() {
@@ -173,8 +243,10 @@ class Kernel {
   CANTER_INLINE void store_rows(T* to, int64_t count) {
     const int64_t stride = lines_.to_strides.line;
     const T scale = lines_.scale;
-    int64_t k = 0;
-    for (; k + kLanes / kParts <= count; k += kLanes / kParts) {
+    constexpr int64_t kPerSquare = kLanes / kParts;
+    for (int64_t next = 0; count >= kPerSquare && next < count; next += kPerSquare) {
+      const int64_t k = std::min(next, count - kPerSquare);
+      prefetch_next(to, stride, k * kParts);
       Square square;
       CANTER_UNROLL for (int j = 0; j < kLanes; ++j) {
         const Point& point = result(k + j / kParts);
@@ -185,7 +257,7 @@ class Kernel {
         if (lane < used_) *reinterpret_cast<Vector*>(to + lane * stride + k * kParts) = square.rows[lane];
       }
     }
-    for (; k < count; ++k) {
+    for (int64_t k = 0; count < kPerSquare && k < count; ++k) {
       const T* parts = reinterpret_cast<const T*>(&result(k));
       for (int i = 0; i < used_ * kParts; ++i) {
         to[i / kParts * stride + k * kParts + i % kParts] = parts[i % kParts * kLanes + i / kParts] * scale;
@@ -248,78 +320,213 @@ class Kernel {
   }
 
   // Inputs j and radix - j meet conjugate roots, which halves the work.
-  template <int kRoom>
-  static CANTER_INLINE void odd_points(Point* p, int radix, const std::complex<T>* roots) {
-    Point sums[kRoom / 2 + 1];
-    Point differences[kRoom / 2 + 1];
+  template <int kRadix>
+  static CANTER_INLINE void odd_points(Point* p, const std::complex<T>* roots) {
+    constexpr int kHalf = kRadix / 2;
+    Point sums[kHalf + 1];
+    Point differences[kHalf + 1];
     const Point first = p[0];
-    for (int j = 1; 2 * j < radix; ++j) {
-      sums[j] = p[j] + p[radix - j];
-      differences[j] = (p[radix - j] - p[j]).times_minus_i();
+    CANTER_UNROLL for (int j = 1; j <= kHalf; ++j) {
+      sums[j] = p[j] + p[kRadix - j];
+      differences[j] = (p[kRadix - j] - p[j]).times_minus_i();
       p[0] = p[0] + sums[j];
     }
-    for (int k = 1; 2 * k < radix; ++k) {
+    CANTER_UNROLL for (int k = 1; k <= kHalf; ++k) {
       Point cosines = first + sums[1] * roots[k].real();
       Point sines = differences[1] * roots[k].imag();
-      for (int j = 2, turn = k; 2 * j < radix; ++j) {
-        turn += turn + k < radix ? k : k - radix;
-        cosines = cosines + sums[j] * roots[turn].real();
-        sines = sines + differences[j] * roots[turn].imag();
+      CANTER_UNROLL for (int j = 2; j <= kHalf; ++j) {
+        cosines = cosines + sums[j] * roots[j * k % kRadix].real();
+        sines = sines + differences[j] * roots[j * k % kRadix].imag();
       }
       p[k] = cosines + sines;
-      p[radix - k] = cosines - sines;
+      p[kRadix - k] = cosines - sines;
     }
   }
 
-  // kLargestRadix stands for any odd radix.
-  template <int kRadix>
-  static CANTER_INLINE void run_stage(const typename LanePlan<T>::Stage& stage, Point* begin, Point* end) {
-    const int radix = kRadix == kLargestRadix ? stage.radix : kRadix;
-    const int64_t step = stage.span / radix;
-    const std::complex<T>* twiddles = stage.twiddles.data();
-    const std::complex<T>* roots = stage.roots.data();
-    for (Point* block = begin; block != end; block += step * radix) {
-      for (int64_t j = 0; j < step; ++j) {
-        Point p[kRadix];
-        for (int q = 0; q < radix; ++q) p[q] = block[j + q * step];
-        if constexpr (kRadix == 2) {
-          const Point sum = p[0] + p[1];
-          p[1] = p[0] - p[1];
-          p[0] = sum;
-        } else if constexpr (kRadix == 4) {
-          four_points(p[0], p[1], p[2], p[3]);
-        } else if constexpr (kRadix == 8) {
-          eight_points(p);
-        } else {
-          odd_points<kRadix>(p, radix, roots);
+  // The same for any odd radix, in place on x[0], x[step]... Two frequencies at once keep the adders busy.
+  static CANTER_INLINE void any_odd_points(Point* x, int64_t step, int radix, const std::complex<T>* roots) {
+    const int half = radix / 2;
+    Point sums[kLargestRadix / 2];
+    Point differences[kLargestRadix / 2];
+    const Point first = x[0];
+    Point total = first;
+    for (int j = 0; j < half; ++j) {
+      const Point low = x[(j + 1) * step];
+      const Point high = x[(radix - j - 1) * step];
+      sums[j] = low + high;
+      differences[j] = (high - low).times_minus_i();
+      total = total + sums[j];
+    }
+    x[0] = total;
+    for (int next = 0; next < half; next += 2) {
+      const int k = std::min(next, half - 2);
+      const std::complex<T>* rows[2] = {roots + k * half, roots + (k + 1) * half};
+      Point cosines[2] = {first, first};
+      Point sines[2] = {};
+      for (int j = 0; j < half; ++j) {
+        CANTER_UNROLL for (int i = 0; i < 2; ++i) {
+          cosines[i] = cosines[i] + sums[j] * rows[i][j].real();
+          sines[i] = sines[i] + differences[j] * rows[i][j].imag();
         }
-        if (kRadix != 2 && kRadix != 8 && j != 0) {  // Those two come only last.
-          for (int q = 1; q < radix; ++q) p[q] = p[q] * twiddles[j * (radix - 1) + q - 1];
-        }
-        for (int q = 0; q < radix; ++q) block[j + q * step] = p[q];
+      }
+      CANTER_UNROLL for (int i = 0; i < 2; ++i) {
+        x[(k + i + 1) * step] = cosines[i] + sines[i];
+        x[(radix - k - i - 1) * step] = cosines[i] - sines[i];
       }
     }
   }
 
-  // Depth first: a block that fits the cache takes all its remaining stages before the next is touched.
-  CANTER_INLINE void transform() {
-    int64_t leaf = plan_.points;
-    for (const auto& stage : plan_.stages) {
-      leaf = stage.span;
-      if (leaf * sizeof(Point) <= kBytesInCache) break;
+  template <int kRadix>
+  static CANTER_INLINE void butterfly(Point* p, const std::complex<T>* roots) {
+    if constexpr (kRadix == 2) {
+      const Point sum = p[0] + p[1];
+      p[1] = p[0] - p[1];
+      p[0] = sum;
+    } else if constexpr (kRadix == 4) {
+      four_points(p[0], p[1], p[2], p[3]);
+    } else if constexpr (kRadix == 8) {
+      eight_points(p);
+    } else {
+      odd_points<kRadix>(p, roots);
     }
-    for (int64_t start = 0; start < plan_.points; start += leaf) {
-      for (const auto& stage : plan_.stages) {
-        if (stage.span > leaf && start % stage.span != 0) continue;
-        Point* begin = x_ + start;
-        Point* end = begin + std::max(leaf, stage.span);
-        switch (stage.radix) {
-          case 2: run_stage<2>(stage, begin, end); break;
-          case 3: run_stage<3>(stage, begin, end); break;
-          case 4: run_stage<4>(stage, begin, end); break;
-          case 5: run_stage<5>(stage, begin, end); break;
-          case 8: run_stage<8>(stage, begin, end); break;
-          default: run_stage<kLargestRadix>(stage, begin, end);
+  }
+
+  template <int kRadix>
+  static CANTER_INLINE void unrolled_stage(const Stage& stage, Flow flow, Point* begin, Point* end) {
+    const int64_t step = stage.span / kRadix;
+    const std::complex<T>* twiddles = stage.twiddles.data();
+    const std::complex<T>* roots = stage.roots.data();
+    for (Point* block = begin; block != end; block += step * kRadix) {
+      for (int64_t j = 0; j < step; ++j) {
+        Point p[kRadix];
+        CANTER_UNROLL for (int q = 0; q < kRadix; ++q) p[q] = block[j + q * step];
+        const bool has_twiddles = kRadix != 2 && kRadix != 8 && j != 0;  // Those two come only last.
+        if (has_twiddles && flow == Flow::Transposed) {
+          CANTER_UNROLL for (int q = 1; q < kRadix; ++q) p[q] = p[q] * twiddles[j * (kRadix - 1) + q - 1];
+        }
+        butterfly<kRadix>(p, roots);
+        if (has_twiddles && flow == Flow::Direct) {
+          CANTER_UNROLL for (int q = 1; q < kRadix; ++q) p[q] = p[q] * twiddles[j * (kRadix - 1) + q - 1];
+        }
+        CANTER_UNROLL for (int q = 0; q < kRadix; ++q) block[j + q * step] = p[q];
+      }
+    }
+  }
+
+  // Stages run depth first: a leaf, which is a block that fits the cache, takes all that remain before the next is
+  // touched.
+  static CANTER_INLINE int64_t leaf_points(const LanePlan<T>& plan) {
+    for (const Stage& stage : plan.stages) {
+      if (stage.span * sizeof(Point) <= kBytesInCache) return stage.span;
+    }
+    return plan.stages.empty() ? plan.points : plan.stages.back().span;
+  }
+
+  // Runs the stages of each block that starts with the leaf at `start`.
+  static CANTER_INLINE void descend(std::span<const Stage> stages, Point* x, int64_t start, int64_t leaf,
+                                    Point* spare) {
+    for (const Stage& stage : stages) {
+      if (stage.span > leaf && start % stage.span != 0) continue;
+      kRunStage(stage, Flow::Direct, x + start, std::max(leaf, stage.span), spare);
+    }
+  }
+
+  // Runs the transposed stages of each block that ends with the leaf before `end`.
+  static CANTER_INLINE void ascend(std::span<const Stage> stages, Point* x, int64_t end, int64_t leaf) {
+    for (auto stage = stages.rbegin(); stage != stages.rend(); ++stage) {
+      if (stage->span > leaf && end % stage->span != 0) return;
+      const int64_t count = std::max(leaf, stage->span);
+      kRunStage(*stage, Flow::Transposed, x + end - count, count, nullptr);
+    }
+  }
+
+  CANTER_INLINE void transform() {
+    const int64_t leaf = leaf_points(plan_);
+    Point* spare = x_ + plan_.points + 1;
+    for (int64_t start = 0; start < plan_.points; start += leaf) descend(plan_.stages, x_, start, leaf, spare);
+  }
+
+  // The middle of a convolution, in registers: the last stage, the filter, and that stage transposed.
+  template <int kRadix>
+  static CANTER_INLINE void filter_points(const std::complex<T>* filter, Point* x, int64_t begin, int64_t end,
+                                          const Point& offset, Point& sum) {
+    for (int64_t k = begin; k < end; k += kRadix) {
+      Point p[kRadix];
+      CANTER_UNROLL for (int q = 0; q < kRadix; ++q) p[q] = x[k + q];
+      butterfly<kRadix>(p, nullptr);
+      if (k == 0) sum = p[0];
+      CANTER_UNROLL for (int q = 0; q < kRadix; ++q) p[q] = p[q] * filter[k + q];
+      if (k == 0) p[0] = p[0] + offset;
+      butterfly<kRadix>(p, nullptr);
+      CANTER_UNROLL for (int q = 0; q < kRadix; ++q) x[k + q] = p[q];
+    }
+  }
+
+  // Convolves `x`, whose length is even, in place, adds `offset` to every term, and returns the sum that `x` had. The
+  // second transform stands for an inverse one, so x[k] becomes term -k.
+  static CANTER_INLINE Point convolve(const LanePlan<T>& plan, const std::complex<T>* filter, Point* x,
+                                      const Point& offset) {
+    const int64_t leaf = leaf_points(plan);
+    const auto outer_stages = std::span(plan.stages).first(plan.stages.size() - 1);
+    Point sum = {};
+    for (int64_t start = 0; start < plan.points; start += leaf) {
+      descend(outer_stages, x, start, leaf, nullptr);
+      switch (plan.stages.back().radix) {
+        case 2: filter_points<2>(filter, x, start, start + leaf, offset, sum); break;
+        case 4: filter_points<4>(filter, x, start, start + leaf, offset, sum); break;
+        default: filter_points<8>(filter, x, start, start + leaf, offset, sum);
+      }
+      ascend(outer_stages, x, start + leaf, leaf);
+    }
+    return sum;
+  }
+
+  // These two transform the points x[0], x[step]... in place.
+  static CANTER_INLINE void rader(const Convolution<T>& convolution, Point* x, int64_t step, Point* spare) {
+    const int64_t length = convolution.plan.points;
+    const uint32_t* powers = convolution.powers.data();
+    for (int64_t k = 0; k < length; ++k) spare[k] = x[powers[k] * step];
+    x[0] = x[0] + convolve(convolution.plan, convolution.filters[0].data(), spare, x[0]);
+    for (int64_t k = 0; k < length; ++k) x[powers[k] * step] = spare[k];
+  }
+
+  static CANTER_INLINE void bluestein(const Convolution<T>& convolution, Point* x, int64_t step, Point* spare) {
+    const int64_t length = convolution.plan.points;
+    const int64_t prime = std::ssize(convolution.chirps[0]);
+    for (int parity = 0; parity < 2; ++parity) {
+      const std::complex<T>* chirp = convolution.chirps[parity].data();
+      Point* half = spare + parity * length;
+      for (int64_t k = 0; k < prime; ++k) half[k] = x[k * step] * chirp[k];
+      for (int64_t k = prime; k < length; ++k) half[k] = Point{};
+      convolve(convolution.plan, convolution.filters[parity].data(), half, Point{});
+    }
+    const std::complex<T>* chirp = convolution.chirps[0].data();
+    const std::complex<T>* odd_unchirp = convolution.chirps[2].data();
+    const Point* even = spare;
+    const Point* odd = spare + length;
+    x[0] = even[0] + odd[0];
+    for (int64_t k = 1; k < prime; ++k) x[k * step] = even[length - k] * chirp[k] + odd[length - k] * odd_unchirp[k];
+  }
+
+  static CANTER_INLINE void prime_stage(const Stage& stage, Flow flow, Point* begin, Point* end, Point* spare) {
+    const int radix = stage.radix;
+    const int64_t step = stage.span / radix;
+    for (Point* block = begin; block != end; block += stage.span) {
+      for (int64_t j = 0; j < step; ++j) {
+        Point* x = block + j;
+        const std::complex<T>* twiddles = stage.twiddles.data() + j * (radix - 1);
+        if (j != 0 && flow == Flow::Transposed) {
+          for (int q = 1; q < radix; ++q) x[q * step] = x[q * step] * twiddles[q - 1];
+        }
+        if (!stage.convolution) {
+          any_odd_points(x, step, radix, stage.roots.data());
+        } else if (!stage.convolution->powers.empty()) {
+          rader(*stage.convolution, x, step, spare);
+        } else {
+          bluestein(*stage.convolution, x, step, spare);
+        }
+        if (j != 0 && flow == Flow::Direct) {
+          for (int q = 1; q < radix; ++q) x[q * step] = x[q * step] * twiddles[q - 1];
         }
       }
     }
@@ -327,6 +534,7 @@ class Kernel {
 
   const LanePlan<T>& plan_;
   const Lines<T>& lines_;
+  const uint32_t* places_;
   Point* x_;
   int used_ = 0;
 };
@@ -338,21 +546,38 @@ struct Variant {
 };
 
 template <typename T>
+void stage_baseline(const typename LanePlan<T>::Stage& stage, Flow flow, void* points, int64_t count, void* spare) {
+  Kernel<T, 16, stage_baseline<T>>::run_stage(stage, flow, points, count, spare);
+}
+
+template <typename T>
 void run_baseline(const LanePlan<T>& plan, const Lines<T>& lines, void* scratch, int64_t begin, int64_t end) {
-  Kernel<T, 16>(plan, lines, scratch).run(begin, end);
+  Kernel<T, 16, stage_baseline<T>>(plan, lines, scratch).run(begin, end);
 }
 
 #ifdef __x86_64__
 template <typename T>
+__attribute__((target("avx2"))) void stage_avx2(const typename LanePlan<T>::Stage& stage, Flow flow, void* points,
+                                                int64_t count, void* spare) {
+  Kernel<T, 32, stage_avx2<T>>::run_stage(stage, flow, points, count, spare);
+}
+
+template <typename T>
 __attribute__((target("avx2"))) void run_avx2(const LanePlan<T>& plan, const Lines<T>& lines, void* scratch,
                                               int64_t begin, int64_t end) {
-  Kernel<T, 32>(plan, lines, scratch).run(begin, end);
+  Kernel<T, 32, stage_avx2<T>>(plan, lines, scratch).run(begin, end);
+}
+
+template <typename T>
+__attribute__((target("avx512f,avx512dq"))) void stage_avx512(const typename LanePlan<T>::Stage& stage, Flow flow,
+                                                              void* points, int64_t count, void* spare) {
+  Kernel<T, 64, stage_avx512<T>>::run_stage(stage, flow, points, count, spare);
 }
 
 template <typename T>
 __attribute__((target("avx512f,avx512dq"))) void run_avx512(const LanePlan<T>& plan, const Lines<T>& lines,
                                                             void* scratch, int64_t begin, int64_t end) {
-  Kernel<T, 64>(plan, lines, scratch).run(begin, end);
+  Kernel<T, 64, stage_avx512<T>>(plan, lines, scratch).run(begin, end);
 }
 #endif
 
@@ -374,7 +599,7 @@ void transform_lines(const LanePlan<T>& plan, const Lines<T>& lines) {
   const int64_t lanes = variant.bytes / sizeof(T);
   const int64_t tasks = lines.groups * ((lines.count + lanes - 1) / lanes);
   parallel_for(tasks, 1 + kPointsPerThread / (plan.points * lanes), [&](int64_t begin, int64_t end) {
-    variant.run(plan, lines, thread_scratch((plan.points + 1) * 2 * variant.bytes), begin, end);
+    variant.run(plan, lines, thread_scratch((plan.points + 1 + plan.spare_points) * 2 * variant.bytes), begin, end);
   });
 }
 

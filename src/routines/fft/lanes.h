@@ -3,17 +3,18 @@
 
 #include <complex>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 namespace canter::fft {
 
 enum class Kind : uint8_t { Forward, Inverse, RealForward, RealInverse };
 
-constexpr int kLargestRadix = 61;
+constexpr int kLargestUnrolledRadix = 8;
+constexpr int kLargestRadix = 61;  // Of a butterfly that is computed term by term.
 constexpr int kMostLanes = 16;
 
-// Whether no prime factor of `length` is above kLargestRadix.
-bool is_smooth(int64_t length);
+int64_t largest_prime_factor(int64_t length);
 
 // exp(-2 pi i k / length) for any k below `length`, to full precision, from two small tables.
 class Roots {
@@ -55,25 +56,49 @@ struct Lines {
   const T* weights = nullptr;
 };
 
+// Plain ones use no convolution, and so have no radix above kLargestRadix.
+enum class Butterflies : uint8_t { Any, Plain };
+
+template <typename T>
+struct Convolution;
+
 template <typename T>
 struct LanePlan {
-  // `signal_length` must be smooth. The elements of a real signal must be adjacent.
-  LanePlan(int64_t signal_length, Kind transform);
+  // The elements of a real signal must be adjacent.
+  LanePlan(int64_t signal_length, Kind transform, Butterflies butterflies = Butterflies::Any);
 
   // One level of decimation in frequency: blocks of `span` points are split `radix` ways.
   struct Stage {
     int radix;
     int64_t span;
     std::vector<std::complex<T>> twiddles;  // radix - 1 for each butterfly of a block.
-    std::vector<std::complex<T>> roots;     // Of an odd radix.
+    // Of an odd radix. Unless it is unrolled, the matrix of root j k, for j and k from 1 to half the radix.
+    std::vector<std::complex<T>> roots;
+    std::shared_ptr<const Convolution<T>> convolution;  // Stands for those, if the radix is a large prime.
   };
 
   Kind kind;
   int64_t length;
-  int64_t points;  // Of the complex transform: half the length for a real signal of even length.
+  int64_t points;            // Of the complex transform: half the length for a real signal of even length.
+  int64_t spare_points = 0;  // The room that the convolutions need.
   std::vector<Stage> stages;
-  std::vector<uint32_t> places;           // Where the stages leave each frequency, and one spare place.
+  std::vector<uint32_t> places;           // Where the stages leave each result, and one spare place.
   std::vector<std::complex<T>> untangle;  // Roots that relate a half-length transform to the real one.
+};
+
+// A transform of prime length p as cyclic convolutions, each of which takes two transforms of a length with small
+// factors. Rader's method reorders the points, and has length p - 1. Bluestein's multiplies them by a chirp, and pads
+// them to twice a length of at least p. Half of those are zeros, so its even and its odd frequencies are convolved
+// apart, at that length.
+template <typename T>
+struct Convolution {
+  Convolution(int64_t prime, int64_t length);
+
+  LanePlan<T> plan;
+  std::vector<std::complex<T>> filters[2];  // Spectra over their lengths, at the plan's places. Rader's has one.
+  std::vector<uint32_t> powers;             // Rader's: those of a generator, modulo p.
+  // Bluestein's: the chirp, and that with the twiddles into the odd frequencies, and out of them.
+  std::vector<std::complex<T>> chirps[3];
 };
 
 // Transforms the lines, on all threads if there are enough. It is defined for float and double.
