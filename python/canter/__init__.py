@@ -1,4 +1,4 @@
-"""Canter, a StableHLO compiler and runtime. To run JAX on it, set JAX_PLATFORMS=canter."""
+"""Canter, a StableHLO compiler and runtime. To run JAX on it, set JAX_PLATFORMS=canter,cpu."""
 
 import importlib
 from typing import TYPE_CHECKING

@@ -27,14 +27,14 @@ def _jax() -> str:
         return "not installed; to use it, pip install 'canter[jax]'"
     found = f"{version} with jaxlib {_version('jaxlib')}"
     advice = f"pip install jax=={' or jax=='.join(TESTED_VERSIONS)}"
-    environment = os.environ | {"JAX_PLATFORMS": "canter"}
+    environment = os.environ | {"JAX_PLATFORMS": "canter,cpu"}
     result = subprocess.run([sys.executable, "-c", _JAX_TEST], env=environment, capture_output=True, text=True)
     if result.returncode != 0:
         lines = [line for line in result.stderr.splitlines() if "Error" in line] or [f"status {result.returncode}"]
         remedy = "Fix any problem above, or reinstall Canter" if version in TESTED_VERSIONS else f"Try {advice}"
         raise _ProblemError(f"{found} cannot run on Canter: {lines[-1]}. {remedy}")
     untested = "" if version in TESTED_VERSIONS else f"; it is untested, so if anything fails, {advice}"
-    return f"{found}; JAX_PLATFORMS=canter gives {result.stdout.strip()}{untested}"
+    return f"{found}; JAX_PLATFORMS=canter,cpu gives {result.stdout.strip()}{untested}"
 
 
 def _torch() -> str:

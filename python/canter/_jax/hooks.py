@@ -1,7 +1,6 @@
-"""What JAX lacks on a platform that it does not know. Every use of JAX's private names is in this file."""
+"""What JAX lacks on a platform that it does not know. This and lowerings.py hold every use of its private names."""
 
 import contextlib
-import functools
 import os
 import socket
 import types
@@ -9,32 +8,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax._src import callback, checkify, compilation_cache, compiler, core, debugging, distributed, xla_bridge
+from jax._src import buffer_callback, callback, compilation_cache, compiler, debugging, distributed, xla_bridge
 from jax._src.interpreters import mlir
-from jax._src.lax import linalg
 from jax._src.lib import lapack, xla_client
 from jax._src.lib.mlir import ir
 from jax._src.lib.mlir.dialects import hlo
 from jax.interpreters import mlir as public_mlir
 
-from canter._jax import cache, host
+from canter._jax import buffers, cache, host, lowerings
 from canter._library import library_path
-
-# Up to these orders, a factorisation is compiled inline, where it fuses with its neighbours and into native loops.
-_LARGEST_INLINE = {linalg.cholesky_p: 8, linalg.triangular_solve_p: 8, linalg.lu_p: 8}
-_ALWAYS_LAPACK = (
-    linalg.eig_p,
-    linalg.eigh_p,
-    linalg.geqp3_p,
-    linalg.geqrf_p,
-    linalg.hessenberg_p,
-    linalg.householder_product_p,
-    linalg.ormqr_p,
-    linalg.schur_p,
-    linalg.svd_p,
-    linalg.tridiagonal_p,
-    linalg.tridiagonal_solve_p,
-)
 
 
 def install(platform: str, device: str) -> None:
@@ -54,10 +36,8 @@ def install(platform: str, device: str) -> None:
     _use_own_cache(platform)
     _allow_callbacks(platform)
     os.register_at_fork(after_in_child=lambda: _refuse_to_compile(platform))
-    for primitive in (*_ALWAYS_LAPACK, debugging.debug_callback_p, debugging.debug_print_p, checkify.check_p):
-        mlir.register_lowering(primitive, _cpu_rule(primitive), platform=platform)
-    for primitive, order in _LARGEST_INLINE.items():
-        mlir.register_lowering(primitive, functools.partial(_lapack_if_large, primitive, order), platform=platform)
+    mlir.register_lowering(buffer_callback.buffer_callback_p, _lower_buffer_callback, platform=platform)
+    lowerings.install(platform)
 
 
 def _address_option() -> dict[str, Any]:
@@ -78,18 +58,6 @@ def lower_whole(traced: Any, platform: str) -> str:
     """StableHLO with every constant inside, where JAX would pass large ones as arguments."""
     parameters = mlir.LoweringParameters(hoist_constants_as_args=False)
     return traced.lower(lowering_platforms=(platform,), _private_parameters=parameters).as_text(debug_info=True)
-
-
-def _cpu_rule(primitive: core.Primitive) -> Any:
-    return mlir._platform_specific_lowerings["cpu"][primitive].rule
-
-
-def _lapack_if_large(primitive: core.Primitive, order: int, ctx: Any, *operands: Any, **parameters: Any) -> Any:
-    small = all(isinstance(size, int) and size <= order for size in ctx.avals_in[0].shape[-2:])
-    # The inline rules are traced Python, whose loops do not type-check on a mesh.
-    small &= ctx.avals_in[0].sharding.mesh.empty
-    rule: Any = mlir._lowerings[primitive].rule if small else _cpu_rule(primitive)
-    return rule(ctx, *operands, **parameters)
 
 
 def _find_lapack(name: str) -> object | None:
@@ -178,14 +146,41 @@ def _emit_callback(
     **_: Any,
 ) -> tuple[Sequence[Any], Any, Any]:
     """Calls with side effects run in the program's order, so the token need not pass through."""
+    entry = host.Callback(function, operand_avals, result_avals)
+    return _emit_call(ctx, entry, operands, operand_avals, result_avals, has_side_effect, sharding), token, entry
 
+
+def _lower_buffer_callback(
+    ctx: Any,
+    *operands: Any,
+    callback: Callable[..., None],
+    in_tree: Any,
+    out_tree: Any,
+    has_side_effect: bool,
+    input_output_aliases: Sequence[tuple[int, int]],
+    **_: Any,
+) -> Sequence[Any]:
+    aliases = dict(input_output_aliases)
+    entry = buffers.BufferCallback(callback, ctx.avals_in, ctx.avals_out, (in_tree, out_tree), aliases)
+    return _emit_call(ctx, entry, operands, ctx.avals_in, ctx.avals_out, has_side_effect, aliases=aliases)
+
+
+def _emit_call(
+    ctx: Any,
+    entry: host.Callback,
+    operands: Sequence[Any],
+    operand_avals: Sequence[Any],
+    result_avals: Sequence[Any],
+    has_side_effect: bool,
+    sharding: Any = None,
+    aliases: dict[int, int] | None = None,
+) -> Sequence[Any]:
     def tensor(aval: Any, dtype: Any) -> Any:
         return ir.RankedTensorType.get(aval.shape, mlir.dtype_to_ir_type(dtype))
 
     def convert(value: Any, wanted: Any) -> Any:
         return value if value.type == wanted else hlo.convert(wanted, value)
 
-    entry = host.Callback(function, operand_avals, result_avals)
     ctx.module_context.add_keepalive(entry)
     call = mlir.custom_call(
         "canter.callback",
@@ -196,8 +191,8 @@ def _emit_callback(
         ],
         backend_config=str(entry.id),
         has_side_effect=has_side_effect,
+        operand_output_aliases=aliases,
     )
     if sharding is not None:
         mlir.set_sharding(ctx.module_context, call, sharding)
-    results = [convert(value, tensor(aval, aval.dtype)) for value, aval in zip(call.results, result_avals, strict=True)]
-    return results, token, entry
+    return [convert(value, tensor(aval, aval.dtype)) for value, aval in zip(call.results, result_avals, strict=True)]

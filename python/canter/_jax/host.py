@@ -49,8 +49,11 @@ class Callback:
         self._buffers = [jax.ShapeDtypeStruct(a.shape, buffer_dtype(a.dtype)) for a in (*operands, *results)]
         _callbacks[self.id] = self
 
+    def _views(self, addresses: Any) -> list[np.ndarray]:
+        return [_view(addresses[i], spec) for i, spec in enumerate(self._buffers)]
+
     def __call__(self, addresses: Any) -> None:
-        views = [_view(addresses[i], spec) for i, spec in enumerate(self._buffers)]
+        views = self._views(addresses)
         # The function may keep its arguments, so it gets copies.
         values = self._function(*(view.astype(a.dtype) for view, a in zip(views, self._operands, strict=False)))
         if len(values) != len(self._results):
