@@ -29,12 +29,8 @@ Procedure multiply_tiles(const Helper& helper, const Target& target) {
   auto column = [&](int64_t total) { return (strip * vectors + total % vectors) * lanes + pool.lane(lanes); };
   auto row = [&](int64_t total) { return tile * rows + total / vectors; };
 
-  Exprs places;
-  Exprs totals;
-  for (int i = 0; i < rows * vectors; ++i) {
-    places.push_back(row(i) * width + column(i));
-    totals.push_back(bitcast(bits(load(kTotals, type, kAnySize, places.back())) & keep, type));
-  }
+  // Each block of steps is summed from zero, which rounds less than going on from the earlier ones.
+  Exprs totals(static_cast<size_t>(rows) * vectors, pool.constant(type, 0));
   const Expr first_ahead = binary(Kind::Min, from_index(tile, Scalar::I64) * field(kAheadEach), field(kAheadLast));
   // A tile's strips share its prefetches.
   auto ahead = [&](Expr in_strip) {
@@ -68,8 +64,11 @@ Procedure multiply_tiles(const Helper& helper, const Target& target) {
   run(pool.index(0), rounds, unrolled);
   if (unrolled > 1) run(rounds * unrolled, floor_mod(steps, unrolled), 1);
   Statement write;
-  for (size_t i = 0; i < totals.size(); ++i)
-    write.stores.push_back({kTotals, places[i], totals[i], pool.boolean(true)});
+  for (int i = 0; i < rows * vectors; ++i) {
+    const Expr place = row(i) * width + column(i);
+    const Expr earlier = bitcast(bits(load(kTotals, type, kAnySize, place)) & keep, type);
+    write.stores.push_back({kTotals, place, totals[i] + earlier, pool.boolean(true)});
+  }
   procedure.body = {procedure.for_tasks(tile, for_all(strip, {write}))};
   return procedure;
 }

@@ -26,6 +26,8 @@ struct LoopSize {
   bool fits = true;
 
   void add(const plan::Step& step) {
+    // A rotated loop leaves only once, so it may copy any amount then.
+    const bool may_leave = step.kind == StepKind::Case && step.node->op == Op::While;
     fits &= step.kind != StepKind::Routine && step.kind != StepKind::Chain &&
             (step.kind != StepKind::Copy || step.bytes <= kLargestCopy);
     if (step.kernel) {
@@ -35,7 +37,7 @@ struct LoopSize {
       operations += work;
       code += is_scalar(*step.kernel) ? work : 2.0 * step.kernel->pool->size();
     }
-    for (const auto& body : step.bodies) {
+    for (const auto& body : std::span(step.bodies).subspan(may_leave ? 1 : 0)) {
       for (const plan::Step& inner : body) {
         if (fits) add(inner);
       }
@@ -47,6 +49,13 @@ Statement copy(kernel::Pool& pool, int from, int to, int64_t bytes) {
   return {.form = Form::Copy,
           .end = pool.index(bytes),
           .pointers = {{from, Scalar::I8, pool.index(0)}, {to, Scalar::I8, pool.index(0)}}};
+}
+
+Statement large_copy(kernel::Pool& pool, int from, int to, int64_t bytes, const Target& target) {
+  pool.reuse_vars(0);
+  const Expr byte = pool.fresh_var(bytes);
+  const kernel::Store store = {to, byte, load(from, Scalar::I8, bytes, byte), pool.boolean(true)};
+  return scope(build_nest(target, {{byte, target.lanes(Scalar::I8)}}, {store}).loops());
 }
 
 }  // namespace
@@ -105,16 +114,19 @@ Statement NativeLoop::translate(const plan::Step& step, const Target& target, Pr
   kernel::Pool& pool = *procedure.pool;
   std::vector<int> buffers;
   for (const plan::Slot& slot : step.slots) buffers.push_back(buffer_for(slot, procedure));
-  if (step.kind == StepKind::Copy) return copy(pool, buffers[0], buffers[1], step.bytes);
+  if (step.kind == StepKind::Copy) {
+    return step.bytes <= kLargestCopy ? copy(pool, buffers[0], buffers[1], step.bytes)
+                                      : large_copy(pool, buffers[0], buffers[1], step.bytes, target);
+  }
   if (step.kernel) {
     pool.reuse_vars(0);
     const kernel::Kernel kernel = import_kernel(*step.kernel, procedure.pool, buffers);
-    return scope(schedule_inline(kernel, target, is_scalar(*step.kernel)));
+    return scope(schedule_inline(kernel, target, is_scalar(*step.kernel), procedure));
   }
 
   const bool loops = step.kind == StepKind::While;
-  const Expr value = load(buffers[0], loops ? Scalar::I8 : Scalar::I32, 1, pool.index(0), true);
-  Statement statement{.form = loops ? Form::While : Form::Case, .value = loops ? unequal(value, value.like(0)) : value};
+  const Expr value = load(buffers[0], loops || step.bytes == 1 ? Scalar::I8 : Scalar::I32, 1, pool.index(0), true);
+  Statement statement{.form = loops ? Form::While : Form::Case, .value = loops ? unequal(value, value.like(0)) : unsigned_cast(value, Scalar::I32)};
   for (const auto& body : step.bodies) {
     Block& block = statement.bodies.emplace_back();
     for (const plan::Step& inner : body) block.push_back(translate(inner, target, procedure));

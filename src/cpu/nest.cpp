@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "cpu/shuffles.h"
 #include "cpu/vector_cost.h"
+#include "kernel/cascade.h"
 #include "kernel/expander.h"
 #include "kernel/index.h"
 
@@ -14,7 +16,6 @@ namespace {
 using kernel::ceil_div;
 using kernel::Copies;
 using kernel::Copy;
-using kernel::fold;
 using kernel::Reduction;
 
 // Each of `copies` for each copy of `loop`, the latter varying fastest.
@@ -44,11 +45,6 @@ class VectorExpander final : public kernel::Expander {
       : target_(target), options_(options), cost_(target) {}
 
  private:
-  Expr scan(Kind op, Expr previous, Expr x) const override {
-    if (!options_.scans || previous->lanes == 1) return binary(op, previous, x);
-    return binary(op, at_lane(previous, 0), running_totals(op, x, previous->lanes));
-  }
-
   std::vector<Exprs> lower(Expr reduce, const Copies& copies) override {
     const auto& values = copies[0].values;
     const auto vector = std::ranges::find_if(values, [](const auto& entry) { return entry.second->lanes > 1; });
@@ -98,19 +94,19 @@ class VectorExpander final : public kernel::Expander {
 
   // One accumulator for each copy, in `lanes` lanes: those of `own`, or of the copies if that is null.
   Exprs partial_totals(const Reduction& reduction, Expr own, const Copies& copies, int lanes) {
-    Copies terms = copies;
-    Exprs counters;
-    for (Expr var : reduction.vars) {
+    kernel::Cascade cascade(reduction.op, reduction.values[0].pool(), reduction.values[0]->type);
+    std::vector<std::pair<Loop, Pieces>> loops;  // From the innermost.
+    for (Expr var : std::views::reverse(reduction.vars)) {
       Loop loop{var, var == own ? lanes : 1};
       if (var == reduction.vars.back())
         loop.copies = accumulators_for(reduction, std::max<int64_t>(var.extent() / loop.lanes, 1), copies.size());
-      const Pieces pieces(var, int64_t{loop.lanes} * loop.copies);
-      counters.push_back(pieces.number);
-      terms = multiply(terms, loop, pieces);
+      const int64_t size = int64_t{loop.lanes} * loop.copies;
+      loops.emplace_back(loop, Pieces(var, size, cascade.add_loop(ceil_div(var.extent(), size))));
     }
+    Copies terms = copies;
+    for (const auto& [loop, pieces] : std::views::reverse(loops)) terms = multiply(terms, loop, pieces);
     const std::vector<Exprs> values = expand({reduction.values[0]}, terms);
-    const Expr identity = identity_of(reduction.op, values[0][0].pool(), values[0][0]->type);
-    const Exprs sums = fold(counters, lanes, Exprs(terms.size(), identity), [&](Exprs state) {
+    const Exprs sums = cascade.run(terms.size(), lanes, [&](Exprs state) {
       for (size_t i = 0; i < state.size(); ++i) {
         state[i] = select(terms[i].fresh, accumulate(reduction.op, state[i], values[i][0]), state[i]);
       }
@@ -160,25 +156,25 @@ Block Nest::loops(size_t first) const {
   return body;
 }
 
-Nest build_nest(const Target& target, const std::vector<Loop>& loops, const kernel::Stores& stores,
-                const NestOptions& options) {
-  Nest nest;
+Expansion expand_loops(const Target& target, const std::vector<Loop>& loops, const kernel::Stores& stores,
+                       const NestOptions& options) {
+  Expansion expansion;
   Copies copies = {{{}, stores[0].index.pool().boolean(true)}};
   for (const Loop& loop : loops) {
     const Pieces pieces(loop.var, int64_t{loop.lanes} * loop.copies);
-    nest.counters.push_back(pieces.number);
+    expansion.counters.push_back(pieces.number);
     copies = multiply(copies, loop, pieces);
   }
   const std::vector<Exprs> roots = VectorExpander(target, options).expand(roots_of(stores), copies);
-  kernel::Stores expanded;
   for (size_t i = 0; i < copies.size(); ++i) {
     for (size_t j = 0; j < stores.size(); ++j) {
       const Expr guard = roots[i][3 * j + 2] & (options.once ? copies[i].fresh : copies[i].inside);
-      expanded.push_back({stores[j].buffer, roots[i][3 * j], roots[i][3 * j + 1], guard});
+      expansion.stores.push_back({stores[j].buffer, roots[i][3 * j], roots[i][3 * j + 1], guard});
     }
   }
-  nest.write = {{.stores = use_whole_vectors(expanded, target)}};
-  return nest;
+  return expansion;
 }
+
+Nest Expansion::nest(const Target& target) const { return {counters, {{.stores = use_whole_vectors(stores, target)}}}; }
 
 }  // namespace canter::cpu

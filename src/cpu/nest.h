@@ -30,7 +30,6 @@ struct Loop {
 
 struct NestOptions {
   bool once = false;    // No point may be stored twice.
-  bool scans = false;   // The vectorised variable is the one that Scan nodes run along.
   bool scalar = false;  // Reductions are written out in full, with no loops or vectors.
 };
 
@@ -41,8 +40,21 @@ struct Nest {
   Block loops(size_t first = 0) const;
 };
 
+// One step of a nest, before its accesses are made whole vectors.
+struct Expansion {
+  Exprs counters;
+  kernel::Stores stores;  // Those of each copy in turn; the last loop's copies vary fastest.
+
+  Nest nest(const Target& target) const;
+};
+
 // Rewrites `stores` for one step of `loops`, and turns their reductions into folds. Other variables stay free.
-Nest build_nest(const Target& target, const std::vector<Loop>& loops, const kernel::Stores& stores,
-                const NestOptions& options = {});
+Expansion expand_loops(const Target& target, const std::vector<Loop>& loops, const kernel::Stores& stores,
+                       const NestOptions& options = {});
+
+inline Nest build_nest(const Target& target, const std::vector<Loop>& loops, const kernel::Stores& stores,
+                       const NestOptions& options = {}) {
+  return expand_loops(target, loops, stores, options).nest(target);
+}
 
 }  // namespace canter::cpu

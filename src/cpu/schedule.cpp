@@ -39,9 +39,9 @@ kernel::Stores with_rows_prefetched(const Kernel& kernel, const std::vector<Loop
   return stores;
 }
 
-Nest nest_for(const Kernel& kernel, const std::vector<Loop>& loops, const Target& target) {
-  const bool scans = !loops.empty() && loops.back().lanes > 1 && kernel.axes.back().order == Order::Serial;
-  return build_nest(target, loops, with_rows_prefetched(kernel, loops), {.once = kernel.in_place, .scans = scans});
+Nest nest_for(const Kernel& kernel, const std::vector<Loop>& loops, const Target& target, Procedure& procedure) {
+  if (std::optional<Nest> scan = nest_for_scan(kernel, loops, target, procedure)) return std::move(*scan);
+  return build_nest(target, loops, with_rows_prefetched(kernel, loops), {.once = kernel.in_place});
 }
 
 // An elementary function of the last axis that a reduction over the same row computes too, such as softmax's
@@ -179,13 +179,13 @@ Procedure schedule(const Kernel& whole, const Target& target) {
 
   Procedure procedure(kernel.pool, kernel.buffer_count);
   const std::optional<Nest> kept = nest_with_kept_row(kernel, loops, target, procedure);
-  const Nest nest = kept ? *kept : nest_for(kernel, loops, target);
+  const Nest nest = kept ? *kept : nest_for(kernel, loops, target, procedure);
   share_out(procedure, nest, std::min(parallel_depth(kernel), nest.counters.size()), operations);
   return procedure;
 }
 
-Block schedule_inline(const Kernel& kernel, const Target& target, bool scalar) {
-  if (!scalar) return nest_for(kernel, choose_loops(kernel, target), target).loops();
+Block schedule_inline(const Kernel& kernel, const Target& target, bool scalar, Procedure& procedure) {
+  if (!scalar) return nest_for(kernel, choose_loops(kernel, target), target, procedure).loops();
   std::vector<Loop> loops;
   for (const Axis& axis : kernel.axes) {
     loops.push_back({axis.var, 1, axis.order == Order::Serial ? 1 : static_cast<int>(axis.var.extent())});

@@ -13,7 +13,7 @@ namespace canter::cpu {
 Procedure schedule(const kernel::Kernel& kernel, const Target& target);
 
 // The kernel as loops on one thread, to be part of a larger procedure. If `scalar`, as straight-line scalar code.
-Block schedule_inline(const kernel::Kernel& kernel, const Target& target, bool scalar);
+Block schedule_inline(const kernel::Kernel& kernel, const Target& target, bool scalar, Procedure& procedure);
 
 // The lanes and copies for each of the kernel's axes, in the general schedule.
 std::vector<Loop> choose_loops(const kernel::Kernel& kernel, const Target& target);
@@ -25,6 +25,10 @@ std::optional<Procedure> schedule_contraction(const kernel::Kernel& kernel, cons
 // those that the kernel would get otherwise.
 std::optional<Procedure> schedule_streaming(const kernel::Kernel& kernel, const std::vector<Loop>& loops,
                                             const Target& target);
+
+// The nest of a running reduction, if that needs more than build_nest(). Its carries are in the procedure's scratch.
+std::optional<Nest> nest_for_scan(const kernel::Kernel& kernel, const std::vector<Loop>& loops, const Target& target,
+                                  Procedure& procedure);
 
 bool is_worth_threads(double operations);
 // The fewest tasks that are worth a thread's while, when all `tasks` come to `operations`.

@@ -3,6 +3,7 @@
 
 #include "cpu/schedule.h"
 #include "cpu/vector_cost.h"
+#include "kernel/compensated.h"
 #include "kernel/index.h"
 #include "support/dtype.h"
 
@@ -15,6 +16,8 @@ using kernel::Kernel;
 constexpr int64_t kStripBytes = int64_t{16} * 1024;  // For each unrolled copy.
 constexpr int64_t kSkew = 16;                        // Keeps the copies' strips out of one another's cache sets.
 constexpr double kStreamedBytes = 256 * 1024;        // Less than this stays in cache however it is read.
+
+constexpr int64_t kLongestPlainSum = 4096;  // Rows. A longer sum of floats is compensated.
 
 // How many rows of nibbles one step of the reduction reads, if it is unrolled down them.
 int64_t rows_in_step(Expr term, Expr column) {
@@ -93,8 +96,20 @@ std::optional<Procedure> schedule_streaming(const Kernel& kernel, const std::vec
   localize.set(result(reduce, 0, reduce->type), so_far);
   const Expr term = select(rows.is_fresh(row), localize(with_prefetch(reduction.values[0], row_var, rows.size)),
                            identity_of(reduction.op, pool, reduce->type));
-  const Expr sum = rows.size == 1 ? binary(reduction.op, so_far, term)
-                                  : result(kernel::reduce(reduction.op, {row}, {so_far}, {term}), 0, reduce->type);
+  const auto with_rows = [&](Expr init) {
+    return rows.size == 1 ? binary(reduction.op, init, term)
+                          : result(kernel::reduce(reduction.op, {row}, {init}, {term}), 0, reduce->type);
+  };
+  const Expr always = pool.boolean(true);
+  kernel::Stores start = {{totals, position, localize(reduction.inits[0]), always}};
+  kernel::Stores advance = {{totals, position, with_rows(so_far), always}};
+  if (reduction.op == Kind::Add && is_real(reduce->type) && reduction.points() > kLongestPlainSum) {
+    const int errors = procedure.add_scratch(product(strip_shape) * bytes_of(reduce->type));
+    const kernel::Compensated before = {so_far, load(errors, reduce->type, product(strip_shape), position, true)};
+    const kernel::Compensated after = kernel::combine_compensated(Kind::Add, before, with_rows(so_far.like(-0.0)));
+    start.push_back({errors, position, so_far.like(0), always});
+    advance = {{totals, position, after.total, always}, {errors, position, after.error, always}};
+  }
 
   auto nest = [&](const kernel::Stores& stores, bool unrolled, bool once) {
     std::vector<Loop> all = inner;
@@ -102,8 +117,8 @@ std::optional<Procedure> schedule_streaming(const Kernel& kernel, const std::vec
     all.push_back({column, vector->lanes, unrolled ? vector->copies : 1});
     return build_nest(target, all, stores, {.once = once}).loops();
   };
-  Block body = nest({{totals, position, localize(reduction.inits[0]), pool.boolean(true)}}, false, false);
-  Block sweep = for_all(rows.number, nest({{totals, position, sum, pool.boolean(true)}}, true, false));
+  Block body = nest(start, false, false);
+  Block sweep = for_all(rows.number, nest(advance, true, false));
   for (size_t i = reduction.vars.size() - 1; i-- > 0;) sweep = for_all(reduction.vars[i], std::move(sweep));
   append(body, std::move(sweep));
   kernel::Stores stores = substitute(kernel.stores, localize);

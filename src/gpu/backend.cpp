@@ -7,6 +7,7 @@
 #include "gpu/emit.h"
 #include "gpu/schedule.h"
 #include "kernel/index.h"
+#include "plan/rotation.h"
 #include "program/binder.h"
 #include "support/routines.h"
 
@@ -206,26 +207,25 @@ class ProgramBuilder {
         steps);
   }
 
-  // A loop that alternates between buffers ends its body with the condition and a choice of how to go on.
+  // Whole periods of the loop's rotation, and then the trips that are left.
   void add_counted_loop(const plan::Step& loop, const Step& step, std::vector<Step>& steps) {
-    const int64_t trips = loop.node->attributes.integer("trips");
-    std::vector<plan::Step> body = loop.bodies[1];
-    std::vector<plan::Step> last;
-    const bool alternates = !body.empty() && body.back().kind == StepKind::Case && body.back().node == loop.node;
-    if (alternates) {
-      const plan::Step choice = body.back();
-      body.resize(body.size() - 1 - loop.bodies[0].size());
-      if (trips % 2 == 1) std::ranges::copy(choice.bodies[0], std::back_inserter(last = body));
-      std::ranges::copy(choice.bodies[1], std::back_inserter(body));
-    }
-    for (const auto& [part, count] : {std::pair(&body, alternates ? trips / 2 : trips), std::pair(&last, int64_t{1})}) {
-      if (part->empty() || count == 0) continue;
+    const std::vector<plan::Phase> phases = phases_of(loop);
+    const auto repeat = [&](int64_t times, int64_t trips) {
+      if (times == 0 || trips == 0) return;
+      std::vector<plan::Step> body;
+      for (int64_t i = 0; i < trips; ++i) body.insert(body.end(), phases[i].trip.begin(), phases[i].trip.end());
+      body.insert(body.end(), phases[trips - 1].leave.begin(), phases[trips - 1].leave.end());
+      if (body.empty()) return;
       steps.push_back({.kind = Step::Kind::Repeat,
-                       .bodies = {translate(*part)},
-                       .tasks = count,
+                       .bodies = {translate(body)},
+                       .tasks = times,
                        .name = step.name,
                        .source = step.source});
-    }
+    };
+    const int64_t trips = loop.node->attributes.integer("trips");
+    const int64_t period = std::ssize(phases);
+    repeat(trips / period, period);
+    repeat(1, trips % period);
   }
 
   // Whatever follows a loop, a branch or a routine starts with a barrier of the runtime's.

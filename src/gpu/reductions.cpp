@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "kernel/cascade.h"
 #include "kernel/index.h"
 
 namespace canter::gpu {
@@ -14,6 +15,7 @@ using kernel::Copy;
 using kernel::Reduction;
 
 constexpr int64_t kAlwaysInOrder = 4096;  // Points, for a combiner that may not be associative.
+constexpr int64_t kLongestPlainSum = 256;  // Points. A longer one is cascaded.
 constexpr int64_t kFanIn = 16;            // How many totals one member combines.
 
 // `copy` with `vars` at the digits of `position`.
@@ -49,7 +51,7 @@ std::vector<Exprs> TeamExpander::lower(Expr reduce, const Copies& copies) {
   const Reduction reduction(reduce);
   const bool shared = team_.size > 1 && (reduce->vars & ~team_.vars).none() &&
                       reduction.points() > (reduction.is_simple() ? 8 : kAlwaysInOrder);
-  if (!shared && (!reduction.is_simple() || Walk(reduce).run == 1))
+  if (!shared && (!reduction.is_simple() || (reduction.points() <= kLongestPlainSum && Walk(reduce).run == 1)))
     return fold_in_order(reduction, copies, copies, Exprs(reduction.vars.begin(), reduction.vars.end()), 1);
 
   std::vector<Exprs> results;
@@ -69,7 +71,8 @@ Exprs TeamExpander::partial_totals(Expr reduce, const Copies& copies, Expr membe
   const Reduction reduction(reduce);
   const Walk walk(reduce);
   const int64_t runs = reduction.points() / walk.run;
-  const Expr trip = loop_var(reduce.pool(), ceil_div(runs, members));
+  kernel::Cascade cascade(reduction.op, reduce.pool(), reduce->type);
+  const Expr trip = cascade.add_loop(ceil_div(runs, members));
   const Expr run = trip * members + member;
   Copies terms;
   for (const Copy& copy : copies) {
@@ -77,8 +80,7 @@ Exprs TeamExpander::partial_totals(Expr reduce, const Copies& copies, Expr membe
       terms.push_back(at_position(copy, walk.vars, kernel::min_index(run, runs - 1) * walk.run + i));
   }
   const std::vector<Exprs> values = expand({reduction.values[0]}, terms);
-  const Exprs identities(copies.size(), identity_of(reduction.op, reduce.pool(), reduce->type));
-  return kernel::fold(std::array{trip}, 1, identities, [&](const Exprs& state) {
+  return cascade.run(copies.size(), 1, [&](const Exprs& state) {
     Exprs next = state;
     for (size_t i = 0; i < terms.size(); ++i)
       next[i / walk.run] = accumulate(reduction.op, next[i / walk.run], values[i][0]);

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "gpu/reductions.h"
+#include "kernel/compensated.h"
 #include "kernel/index.h"
 #include "kernel/portable_math.h"
 #include "support/dtype.h"
@@ -82,6 +83,20 @@ Kernel with_parts_done(Kernel kernel, const GpuFeatures& features, Job& job) {
   return kernel;
 }
 
+// The stores of a kernel, with the rounding error of a running sum or product kept in a variable of the invocation.
+kernel::Stores with_compensation(const Kernel& kernel, int64_t steps, Shader& shader) {
+  kernel::Store totals = kernel.stores[0];
+  const Expr scan = totals.value;
+  if (!needs_compensation(scan, steps)) return kernel.stores;
+  const int error = shader.add_array({false, scan->type, 1});
+  const Expr place = kernel.pool->index(0);
+  shader.body.push_back({.stores = {shader.write(error, place, scan.like(0))}});
+  const kernel::Compensated next =
+      kernel::combine_compensated(static_cast<Kind>(scan->imm), {scan[0], shader.read(error, place)}, scan[1]);
+  totals.value = next.total;
+  return {totals, shader.write(error, place, next.error)};
+}
+
 // An invocation for each point of the parallel axes, which goes through the others in order.
 void add_serial(const Kernel& kernel, const Exprs& parallel, const Exprs& serial, const GpuFeatures& features,
                 Job& job) {
@@ -95,7 +110,7 @@ void add_serial(const Kernel& kernel, const Exprs& parallel, const Exprs& serial
   const Expr step = kernel.pool->fresh_var(steps);
   Block body;
   Shader::bind(serial, step, body);
-  Statement& write = body.emplace_back(Statement{.stores = lower_serially(kernel.stores)});
+  Statement& write = body.emplace_back(Statement{.stores = lower_serially(with_compensation(kernel, steps, shader))});
   for (kernel::Store& store : write.stores) store.guard = store.guard & exists;
   shader.body.push_back(for_range(step, round * most, kernel::min_index(round * most + most, steps), std::move(body)));
   const Job::Launch first = job.add(std::move(shader), work_of(kernel).total() / static_cast<double>(rounds));

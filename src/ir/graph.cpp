@@ -77,6 +77,12 @@ Op combiner_op(const Region& region) {
   return Op::Parameter;
 }
 
+bool only_reshapes(const Node& node) {
+  if (node.op != Op::BroadcastInDim) return node.op == Op::Reshape;
+  return node.type().size() == node.operands[0].type().size() &&
+         std::ranges::is_sorted(node.attributes.ints("broadcast_dimensions"));
+}
+
 void walk(const Region& region, const std::function<void(Node&)>& visit) {
   for (Node* node : region.nodes) {
     visit(*node);

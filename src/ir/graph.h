@@ -110,6 +110,9 @@ class Module {
 // anything else.
 Op combiner_op(const Region& region);
 
+// Whether the node's result is its operand's elements in their order, in another shape.
+bool only_reshapes(const Node& node);
+
 // Visits each node of the region in order, and after each node those of its own regions.
 void walk(const Region& region, const std::function<void(Node&)>& visit);
 

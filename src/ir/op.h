@@ -22,7 +22,7 @@ enum class Op : uint8_t {
   While, Case, CustomCall,
 
   // Canter's own, made by the optimiser.
-  Scan,    // Running reduction of operand 0 from the scalar operand 1 along "dimension", backwards if "reverse".
+  Scan,    // Running reduction of n operands from n scalars along "dimension", backwards if "reverse".
   Unpack,  // The i4 or u4 tensor that a flat u8 tensor holds two to a byte.
 
   // Decomposed by the passes.

@@ -54,8 +54,8 @@ std::vector<Exprs> Expander::expand(const Exprs& roots, const Copies& copies) {
   const Exprs nodes = post_order(roots, [](Expr node) { return node->reduces && !node.is(Kind::Result); });
   std::vector<Exprs> results;
   for (const Copy& copy : copies) {
-    Substitution substitution([this](Expr node, std::span<const Expr> args) {
-      return node.is(Kind::Scan) ? scan(static_cast<Kind>(node->imm), args[0], args[1]) : Expr();
+    Substitution substitution([](Expr node, std::span<const Expr> args) {
+      return node.is(Kind::Scan) ? binary(static_cast<Kind>(node->imm), args[0], args[1]) : Expr();
     });
     for (const auto& [var, value] : copy.values) substitution.set(var, value);
     for (Expr node : nodes) {

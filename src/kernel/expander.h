@@ -33,7 +33,6 @@ class Expander {
  protected:
   // The results of `reduce` in each copy.
   virtual std::vector<Exprs> lower(Expr reduce, const Copies& copies) = 0;
-  virtual Expr scan(Kind op, Expr previous, Expr x) const { return binary(op, previous, x); }
 
   // Combines one element after the other. `terms` are the copies within the loops of `counters`, in order.
   std::vector<Exprs> fold_in_order(const Reduction& reduction, const Copies& copies, const Copies& terms,

@@ -1,7 +1,8 @@
-#include <cmath>
-
+// A scan in blocks: each block is scanned from the init, the blocks' totals are scanned in the same way, and each block
+// is then combined with the total before it. Blocks run side by side, and rounding errors grow as in a pairwise sum.
 #include "ir/dimensions.h"
 #include "optimize/building.h"
+#include "optimize/combiners.h"
 #include "optimize/passes.h"
 #include "passes/formula.h"
 
@@ -9,54 +10,63 @@ namespace canter {
 namespace {
 
 constexpr int64_t kBlock = 32;
+constexpr int64_t kLongestInOrder = 4 * kBlock;
 constexpr int64_t kEnoughLines = 8192;  // To keep a GPU busy, with one invocation for each.
 
-// Whether combining with `init` once for each block is the same as doing it once.
-bool may_repeat(const Region& combiner, Value init) {
-  const Op op = combiner_op(combiner);
-  if (op == Op::Maximum || op == Op::Minimum || op == Op::And || op == Op::Or) return true;
-  const Literal* value = constant_of(init);
-  if (value == nullptr) return false;
-  // A formula that starts from an infinity, such as log(exp(a) + exp(b)), is taken at the specification's word.
-  if (op == Op::Parameter) return is_formula(combiner) && std::isinf(value->real(0));
-  return value->real(0) == (op == Op::Multiply ? 1 : 0);
+Values each(Values values, const std::function<Value(Value, size_t)>& change) {
+  for (size_t i = 0; i < values.size(); ++i) values[i] = change(values[i], i);
+  return values;
 }
 
-bool is_long(Value x, int64_t dimension) {
-  const int64_t length = x.shape()[dimension];
-  return length > 4 * kBlock && x.type().size() / length < kEnoughLines;
-}
-
-Value scan(Builder& builder, const Region& combiner, Value x, Value init, int64_t dimension) {
-  auto in_order = [&](Value lines, int64_t along) {
+Values scan(Builder& builder, const Region& combiner, const Values& inputs, const Values& inits, int64_t dimension) {
+  const auto in_order = [&](Values operands, int64_t along) {
+    const std::vector<Type> types = types_of(operands);
+    operands.insert(operands.end(), inits.begin(), inits.end());
     const Attributes attributes = {{"dimension", along}, {"reverse", false}};
-    return builder.node(Op::Scan, {lines, init}, {lines.type()}, attributes, {copy_region(builder, combiner)})
-        ->result();
+    return builder.node(Op::Scan, operands, types, attributes, {copy_region(builder, combiner)})->results();
   };
-  if (!is_long(x, dimension)) return in_order(x, dimension);
-  const Value blocks = in_order(cut(builder, x, dimension, kBlock, init), dimension + 1);
-  const Ints others = other_dimensions(blocks.type().rank(), {dimension + 1});
-  Ints shape = pick(blocks.shape(), others);
-  const Value totals = builder.reshape(builder.slice_along(blocks, dimension + 1, kBlock - 1, kBlock), shape);
-  Ints low(shape.size(), 0);
-  Ints high = low;
-  std::tie(low[dimension], high[dimension]) = std::pair(1, -1);
-  const Value before = builder.pad(scan(builder, combiner, totals, init, dimension), init, low, high);
+  const int64_t length = inputs[0].shape()[dimension];
+  if (length <= kLongestInOrder) return in_order(inputs, dimension);
+
+  const Values blocks = in_order(
+      each(inputs, [&](Value x, size_t i) { return cut(builder, x, dimension, kBlock, inits[i]); }), dimension + 1);
+  const Ints& blocked_shape = blocks[0].shape();
+  const Ints others = other_dimensions(std::ssize(blocked_shape), {dimension + 1});
+  Ints shape = pick(blocked_shape, others);
+  const Values totals = each(blocks, [&](Value x, size_t) {
+    return builder.reshape(builder.slice_along(x, dimension + 1, kBlock - 1, kBlock), shape);
+  });
+  Values arguments = each(scan(builder, combiner, totals, inits, dimension), [&](Value x, size_t i) {
+    return builder.broadcast(pad_along(builder, x, inits[i], dimension, 1, -1), blocked_shape, others);
+  });
+  arguments.insert(arguments.end(), blocks.begin(), blocks.end());
   shape[dimension] *= kBlock;
-  const Value whole = apply_to_tensors(builder, combiner, {builder.broadcast(before, blocks.shape(), others), blocks});
-  return builder.slice_along(builder.reshape(whole, shape), dimension, 0, x.shape()[dimension]);
+  return each(apply_to_tensors(builder, combiner, arguments),
+              [&](Value x, size_t) { return builder.slice_along(builder.reshape(x, shape), dimension, 0, length); });
+}
+
+void block_where(Module& module, bool (*wanted)(const Node&)) {
+  rewrite(module, [&](Builder& builder, Node& node) -> std::optional<Values> {
+    if (node.op != Op::Scan) return std::nullopt;
+    const int64_t dimension = node.attributes.integer("dimension");
+    if (node.type().shape[dimension] <= kLongestInOrder || !wanted(node)) return std::nullopt;
+    const Ints reversed = node.attributes.flag("reverse") ? Ints{dimension} : Ints();
+    const auto flip = [&](Value x, size_t) { return builder.reverse(x, reversed); };
+    const auto middle = node.operands.begin() + std::ssize(node.types);
+    const Values inputs = each({node.operands.begin(), middle}, flip);
+    return each(scan(builder, node.regions[0], inputs, {middle, node.operands.end()}, dimension), flip);
+  });
 }
 
 }  // namespace
 
-void block_scans(Module& module) {
-  rewrite(module, [](Builder& builder, Node& node) -> std::optional<Values> {
-    if (node.op != Op::Scan) return std::nullopt;
-    const int64_t dimension = node.attributes.integer("dimension");
-    if (!is_long(node.operands[0], dimension) || !may_repeat(node.regions[0], node.operands[1])) return std::nullopt;
-    const Ints reversed = node.attributes.flag("reverse") ? Ints{dimension} : Ints();
-    const Value forwards = builder.reverse(node.operands[0], reversed);
-    return Values{builder.reverse(scan(builder, node.regions[0], forwards, node.operands[1], dimension), reversed)};
+void block_formula_scans(Module& module) { block_where(module, is_associative_formula); }
+
+void block_scans_of_few_lines(Module& module) {
+  block_where(module, [](const Node& node) {
+    const int64_t lines = node.type().size() / node.type().shape[node.attributes.integer("dimension")];
+    const Op op = combiner_op(node.regions[0]);
+    return lines < kEnoughLines && op != Op::Parameter && may_repeat(op, node.operands[1]);
   });
 }
 

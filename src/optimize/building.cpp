@@ -8,13 +8,26 @@ Region copy_region(Builder& builder, const Region& region) {
   });
 }
 
+Value repeated_scalar(Builder& builder, Value value) {
+  const Node& node = *value.node;
+  const bool repeats = node.op == Op::BroadcastInDim && node.operands[0].type().size() == 1;
+  return repeats ? builder.reshape(node.operands[0], {}) : Value();
+}
+
+Value pad_along(Builder& builder, Value x, Value filler, int64_t dimension, int64_t low, int64_t high) {
+  Ints lows(x.shape().size(), 0);
+  Ints highs = lows;
+  lows[dimension] = low;
+  highs[dimension] = high;
+  return builder.pad(x, filler, lows, highs);
+}
+
 Value cut(Builder& builder, Value x, int64_t dimension, int64_t length, Value filler) {
   Ints shape = x.shape();
-  Ints high(shape.size(), 0);
-  high[dimension] = (length - shape[dimension] % length) % length;
-  shape[dimension] = (shape[dimension] + high[dimension]) / length;
+  const int64_t missing = (length - shape[dimension] % length) % length;
+  shape[dimension] = (shape[dimension] + missing) / length;
   shape.insert(shape.begin() + dimension + 1, length);
-  return builder.reshape(builder.pad(x, filler, Ints(high.size(), 0), high), shape);
+  return builder.reshape(pad_along(builder, x, filler, dimension, 0, missing), shape);
 }
 
 }  // namespace canter

@@ -7,6 +7,12 @@ namespace canter {
 
 Region copy_region(Builder& builder, const Region& region);
 
+// The scalar that a value repeats, if it is a broadcast of one.
+Value repeated_scalar(Builder& builder, Value value);
+
+// Pads one dimension with the scalar `filler`. A negative amount cuts.
+Value pad_along(Builder& builder, Value x, Value filler, int64_t dimension, int64_t low, int64_t high);
+
 // Cuts `dimension` into parts of `length`, after filling it up with the scalar `filler`.
 Value cut(Builder& builder, Value x, int64_t dimension, int64_t length, Value filler);
 

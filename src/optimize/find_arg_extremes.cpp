@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "ir/dimensions.h"
+#include "optimize/combiners.h"
 #include "optimize/passes.h"
 
 namespace canter {
@@ -58,17 +59,6 @@ bool picks_first_extreme(const Region& region, double sign, bool has_nan) {
   return true;
 }
 
-// Whether `init` is a constant that no element can lose to.
-bool is_least_extreme(Value init, double sign) {
-  if (init.node->op != Op::Constant) return false;
-  const DType dtype = init.dtype();
-  const Literal& literal = init.node->attributes.literal("value");
-  if (is_float(dtype)) return literal.real(0) == -sign * std::numeric_limits<double>::infinity();
-  const uint64_t ones = ~uint64_t{0} >> (64 - bit_width(dtype));
-  const uint64_t lowest = is_signed(dtype) ? ones / 2 + 1 : 0;
-  return (literal.bits(0) & ones) == (sign > 0 ? lowest : ones ^ lowest);
-}
-
 bool counts_along(Value value, int64_t dimension) {
   const Node& node = *value.node;
   if (node.op == Op::Iota) return node.attributes.integer("iota_dimension") == dimension;
@@ -91,12 +81,13 @@ void find_arg_extremes(Module& module) {
       return std::nullopt;
     }
     const int64_t count = x.shape()[dimensions[0]];
-    const double sign = is_least_extreme(node.operands[2], 1) ? 1 : -1;
-    if (count < 32 || count > INT32_MAX || !is_least_extreme(node.operands[2], sign) ||
+    const double sign = is_identity(Op::Maximum, node.operands[2]) ? 1 : -1;
+    const Op extreme = sign > 0 ? Op::Maximum : Op::Minimum;
+    if (count < 32 || count > INT32_MAX || !is_identity(extreme, node.operands[2]) ||
         !picks_first_extreme(node.regions[0], sign, is_float(x.dtype()))) {
       return std::nullopt;
     }
-    const Value best = builder.reduce(sign > 0 ? Op::Maximum : Op::Minimum, x, node.operands[2], dimensions);
+    const Value best = builder.reduce(extreme, x, node.operands[2], dimensions);
     const Value spread = builder.broadcast(best, x.shape(), other_dimensions(x.type().rank(), dimensions));
     const Value hits = builder.binary(Op::Or, builder.compare("EQ", x, spread), builder.compare("NE", x, x));
     const Type counters(DType::I32, x.shape());

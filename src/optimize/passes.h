@@ -8,11 +8,16 @@ namespace canter {
 // Parameters and results of 4-bit integers become the bytes that hold them.
 void pack_nibbles(Module& module);
 
-// A window that grows from one end of a dimension becomes a Scan.
-void find_scans(Module& module);
+// A reduction or scatter whose results each have a plain combiner of their own, as the parts of a complex sum do,
+// becomes one for each result.
+void separate_results(Module& module);
 
-// For GPUs: a long Scan of few lines is done in blocks, side by side.
-void block_scans(Module& module);
+// An update of zeros that is then added to an array becomes an update of that array.
+void add_in_place(Module& module);
+
+// A window that grows from one end of a dimension becomes a Scan, and a long one that slides becomes two. A large
+// window of several dimensions is taken one dimension at a time.
+void find_scans(Module& module);
 
 // For GPUs: an FFT becomes products with small matrices.
 void expand_ffts(Module& module);
@@ -31,6 +36,12 @@ void pair_bfloats(Module& module);
 
 // Sums of narrow floats run in f32, and contractions in their result's type or a wider one.
 void widen_accumulation(Module& module);
+
+// A long Scan by a formula is done in blocks, which round less and run side by side.
+void block_formula_scans(Module& module);
+
+// For GPUs: the same for a plain Scan that has too few lines to fill the device.
+void block_scans_of_few_lines(Module& module);
 
 // Padding becomes a Pad. A convolution of a dilated input becomes one for each phase, which skips the holes.
 void lower_convolutions(Module& module);

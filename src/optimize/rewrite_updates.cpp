@@ -5,18 +5,15 @@
 #include "optimize/building.h"
 #include "optimize/passes.h"
 #include "passes/formula.h"
+#include "support/parts.h"
 
 namespace canter {
 namespace {
 
-constexpr int64_t kScatterParts = 8;  // Fixed, so that the sums do not depend on the machine.
-
-// The scalar that a value repeats, if it is a broadcast of one.
-Value repeated_scalar(Builder& builder, Value value) {
-  const Node& node = *value.node;
-  return node.op == Op::BroadcastInDim && node.operands[0].type().size() == 1 ? builder.reshape(node.operands[0], {})
-                                                                              : Value();
-}
+// A scatter's parts depend on its sizes alone, so that its sums do not depend on the machine.
+constexpr int64_t kFewestParts = 8;
+constexpr int64_t kUpdatesPerElement = 64;  // In a part, on average, if there are enough for more parts than that.
+constexpr int64_t kShortestPart = 1024;     // Updated elements.
 
 // select(c, update(x), x) is x with an update that changes nothing unless c holds.
 std::optional<Values> choose_update(Builder& builder, const Node& choice) {
@@ -84,27 +81,30 @@ std::optional<Values> update_out_of_place(Builder& builder, const Node& node) {
   Ints rest = old.shape();
   for (size_t i = 0; i < rest.size(); ++i) rest[i] -= (*start)[i] + update.shape()[i];
   Value fresh = builder.pad(update, builder.splat({update.dtype(), {}}, 0), *start, rest);
-  if (node.op == Op::Scatter) fresh = apply_to_tensors(builder, node.regions[0], {old, fresh});
+  if (node.op == Op::Scatter) fresh = apply_to_tensors(builder, node.regions[0], {old, fresh})[0];
   const Value inside =
       builder.pad(builder.splat({DType::Bool, update.shape()}, 1), builder.splat({DType::Bool, {}}, 0), *start, rest);
   return Values{builder.select(inside, fresh, old)};
 }
 
-// A histogram. Each part of the updates goes to a copy of its own, so that threads can share them out.
+// A histogram. Each part of the updates goes to a copy of its own, so that threads can share them out, and
+// each sum rounds less.
 std::optional<Values> scatter_in_parts(Builder& builder, const Node& node) {
   const Op op = node.types.size() == 1 ? combiner_op(node.regions[0]) : Op::Parameter;
   const Value indices = node.operands[1];
   const Value updates = node.operands.back();
   const Attributes& old = node.attributes;
   const int64_t count = updates.type().size();
-  if (op != Op::Add || count < (1 << 16) || count < 4 * kScatterParts * node.type().size() ||
+  if (op != Op::Add || count < (1 << 16) || count < 4 * kFewestParts * node.type().size() ||
       !is_signed(indices.dtype()) || (is_float(updates.dtype()) && bit_width(updates.dtype()) < 32) ||
       old.integer("index_vector_dim") == 0 || contains(old.ints("update_window_dims"), 0) ||
       !old.ints("input_batching_dims").empty() || old.ints("scatter_dims_to_operand_dims").empty() ||
       updates.shape()[0] < 64) {
     return std::nullopt;
   }
-  const int64_t length = (updates.shape()[0] + kScatterParts - 1) / kScatterParts;
+  const int64_t part_size = std::max(kUpdatesPerElement * node.type().size(), kShortestPart);
+  const int64_t wanted = is_float(updates.dtype()) ? std::max(count / part_size, kFewestParts) : kFewestParts;
+  const int64_t length = part_length(updates.shape()[0], (updates.shape()[0] + wanted - 1) / wanted);
   const Value zero = builder.splat({updates.dtype(), {}}, -0.0);
   const Value cut_indices = cut(builder, indices, 0, length, builder.splat({indices.dtype(), {}}, -1));
   const Type copies(updates.dtype(), concatenated({cut_indices.shape()[0]}, node.type().shape));

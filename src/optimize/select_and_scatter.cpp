@@ -91,7 +91,7 @@ Value gather_windows(Builder& builder, const Node& node, const Windows& windows,
       back[d] = rest % windows.covering[d];
     const Value theirs = spread(builder, chosen, builder.splat({place_type.dtype, {}}, -1), shape, windows, back);
     const Value source = spread(builder, node.operands[1], node.operands[2], shape, windows, back);
-    const Value combined = apply_to_tensors(builder, node.regions[1], {total, source});
+    const Value combined = apply_to_tensors(builder, node.regions[1], {total, source})[0];
     total = builder.select(builder.compare("EQ", theirs, places), combined, total);
   }
   return total;

@@ -4,20 +4,16 @@
 #include "ir/dimensions.h"
 #include "optimize/building.h"
 #include "optimize/passes.h"
+#include "support/parts.h"
 
 namespace canter {
 namespace {
 
 constexpr int64_t kPartPoints = 4096;  // About how many elements a part combines.
 
-// How many of a dimension's `extent` steps go in a part, if each step is `points` elements. It divides the extent if
-// any fitting number does.
-int64_t part_length(int64_t extent, int64_t points) {
-  const int64_t ideal = std::max<int64_t>(kPartPoints / points, 1);
-  for (int64_t length = ideal; length > ideal / 4; --length) {
-    if (extent % length == 0) return length;
-  }
-  return ideal;
+// How many of a dimension's `extent` steps go in a part, if each step is `points` elements.
+int64_t steps_in_part(int64_t extent, int64_t points) {
+  return part_length(extent, std::max<int64_t>(kPartPoints / points, 1));
 }
 
 // The same dimensions after `dimension` was cut; it becomes its inner half.
@@ -53,7 +49,7 @@ std::optional<Values> split_reduce(Builder& builder, const Node& node) {
   second.push_back(dimension);
   const bool repeats = op == Op::Maximum || op == Op::Minimum || op == Op::And || op == Op::Or;
   const Value identity = repeats ? node.operands[1] : builder.splat({x.dtype(), {}}, op == Op::Multiply ? 1 : -0.0);
-  const Value parts = cut(builder, x, dimension, part_length(x.shape()[dimension], inner), identity);
+  const Value parts = cut(builder, x, dimension, steps_in_part(x.shape()[dimension], inner), identity);
   const Value partial = stored(builder.reduce(op, parts, identity, after_cut(dimensions, dimension)));
   return Values{builder.reduce(op, partial, node.operands[1], second)};
 }
@@ -64,7 +60,7 @@ std::optional<Values> split_dot(Builder& builder, const Node& node) {
   const int64_t points = product(pick(node.operands[0].shape(), contracting));
   if (points < 4 * kPartPoints || node.type().size() > 1024) return std::nullopt;
   const int64_t extent = node.operands[0].shape()[contracting[0]];
-  const int64_t length = part_length(extent, points / extent);
+  const int64_t length = steps_in_part(extent, points / extent);
   if (extent == 1 || (extent % length != 0 && node.type().size() > 64)) return std::nullopt;
 
   const Value zero = builder.splat({node.type().dtype, {}}, 0);

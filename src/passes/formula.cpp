@@ -13,7 +13,7 @@ bool is_formula(const Region& region) {
   });
 }
 
-Value apply_to_tensors(Builder& builder, const Region& formula, const Values& arguments) {
+Values apply_to_tensors(Builder& builder, const Region& formula, const Values& arguments) {
   const Ints& shape = arguments[0].shape();
   std::unordered_map<const Node*, Value> wide;
   const auto widen = [&](Value value) {
@@ -28,7 +28,9 @@ Value apply_to_tensors(Builder& builder, const Region& formula, const Values& ar
     wide[node] = node->op == Op::Constant ? builder.constant(node->attributes.literal("value").with_type(type))
                                           : builder.op(node->op, std::move(operands), type, node->attributes);
   }
-  return widen(formula.results[0]);
+  Values results;
+  for (Value result : formula.results) results.push_back(widen(result));
+  return results;
 }
 
 }  // namespace canter

@@ -7,7 +7,7 @@ namespace canter {
 
 bool is_formula(const Region& region);
 
-// The formula's first result for each element of the arguments, which have one shape.
-Value apply_to_tensors(Builder& builder, const Region& formula, const Values& arguments);
+// The formula's results for each element of the arguments, which have one shape.
+Values apply_to_tensors(Builder& builder, const Region& formula, const Values& arguments);
 
 }  // namespace canter

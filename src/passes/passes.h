@@ -55,6 +55,9 @@ void remove_empty_tensors(Module& module);
 // Removes the nodes whose results are unused and that have no side effects.
 void remove_dead_nodes(Module& module);
 
+// Removes the carries of loops and the results of branches that nothing needs, and what only they need.
+void remove_dead_results(Module& module);
+
 // Rewrites the body of the module's one function.
 inline void rewrite(Module& module, const Rewriter& rewriter) { rewrite(module, module.functions[0].body, rewriter); }
 

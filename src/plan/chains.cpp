@@ -38,13 +38,6 @@ std::vector<Access> accesses_of(const Step& step, const Kernel& kernel) {
   return accesses;
 }
 
-void count_slots(const std::vector<Step>& steps, std::vector<int>& counts) {
-  for (const Step& step : steps) {
-    for (const Slot& slot : step.slots) ++counts[slot.storage];
-    for (const std::vector<Step>& body : step.bodies) count_slots(body, counts);
-  }
-}
-
 class ChainCutter {
  public:
   ChainCutter(Plan& plan, const ChainSizes& sizes, const std::vector<int>& slot_counts, Steps steps)
@@ -251,7 +244,7 @@ void tile_within(Plan& plan, const ChainSizes& sizes, const std::vector<int>& sl
 
 void tile_chains(Plan& plan, const ChainSizes& sizes) {
   std::vector<int> slot_counts(plan.storages.size());
-  count_slots(plan.steps, slot_counts);
+  for_each_slot(plan.steps, [&](const Slot& slot) { ++slot_counts[slot.storage]; });
   tile_within(plan, sizes, slot_counts, plan.steps);
 }
 

@@ -75,6 +75,30 @@ bool is_free(const Node& node) {
   return info(node.op).kind == OpKind::View || node.op == Op::DynamicSlice;
 }
 
+Value unshaped(Value value) {
+  while (only_reshapes(*value.node)) value = value.node->operands[0];
+  return value;
+}
+
+bool is_strided_slice(const Node& node) {
+  if ((node.op != Op::Slice && node.op != Op::DynamicSlice) || node.type().size() == 1) return false;
+  const Ints& whole = node.operands[0].shape();
+  size_t innermost = whole.size() - 1;
+  for (; node.type().shape[innermost] == 1; --innermost) {
+    if (whole[innermost] > 1) return true;
+  }
+  return node.op == Op::Slice && node.attributes.ints("strides")[innermost] > 1;
+}
+
+bool is_marked_stored(const Node& node) {
+  if (node.attributes.find("barrier") == nullptr) return node.attributes.flag("stored");
+  // What is read in order from memory anyway needs no copy for an optimization_barrier.
+  const Node& source = *unshaped(node.operands[0]).node;
+  const bool is_part = (source.op == Op::Slice || source.op == Op::DynamicSlice) && !is_strided_slice(source);
+  const Op origin = is_part ? unshaped(source.operands[0]).node->op : source.op;
+  return origin != Op::Parameter && origin != Op::Unpack;
+}
+
 double own_cost(const Node& node) {
   if (is_free(node)) return 0;
   if (info(node.op).kind == OpKind::Elementwise) return elementwise_cost(node);
@@ -95,6 +119,11 @@ GraphFacts gather_facts(const Module& module, const Region& body) {
     const Node& node = *facts.order[position];
     NodeFacts& own = facts.nodes[node.id];
     own.source_bytes = source_bytes(node, facts);
+    const size_t updated = node.op == Op::While ? node.operands.size() : updated_operands(node);
+    for (const Value operand : std::span(node.operands).first(updated)) {
+      int& overwritten_at = facts.nodes[unshaped(operand).node->id].overwritten_at;
+      overwritten_at = std::min(overwritten_at, own.position);
+    }
     if (is_opaque(node.op) || is_always_root(node.op)) continue;
     const auto size = static_cast<double>(std::max<int64_t>(node.type().size(), 1));
     own.cost = own_cost(node) + owned_work[position] / size;

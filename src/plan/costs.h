@@ -1,6 +1,7 @@
 // What fusion needs to know about each node before it decides anything.
 #pragma once
 
+#include <climits>
 #include <vector>
 
 #include "ir/graph.h"
@@ -14,6 +15,7 @@ struct NodeFacts {
   double cost = 0;
   // The bytes that its elements come from, if only elementwise ops and views lie between.
   double source_bytes = 0;
+  int overwritten_at = INT_MAX;  // The position of the first node that would update it in place.
 };
 
 struct GraphFacts {
@@ -27,6 +29,15 @@ GraphFacts gather_facts(const Module& module, const Region& body);
 
 // Whether a node costs nothing to compute again: it only changes an index, or is one constant.
 bool is_free(const Node& node);
+
+// The value that `value` only reshapes, or else itself.
+Value unshaped(Value value);
+
+// Whether the node is a slice whose neighbouring elements lie apart in its operand.
+bool is_strided_slice(const Node& node);
+
+// Whether the node must be in memory because the program or the optimiser says so.
+bool is_marked_stored(const Node& node);
 
 constexpr double kReductionCost = 100;  // So high that no reduction is done twice.
 

@@ -146,13 +146,19 @@ void define_scan(Context& context, const Node& node, RootDefinition& root) {
     return place;
   };
   const Expr step = root.indices[dimension];
-  const Expr before = context.current(0, kernel::flatten(pool, place_of(step - 1), shape));
-  const Expr previous = select(in_range(step, 1), context.element(node.operands[1], {}), before);
-  const Expr x = context.element(node.operands[0], place_of(step));
+  const size_t count = node.types.size();
+  Exprs arguments(2 * count);  // The previous results, then the elements.
+  for (size_t i = 0; i < count; ++i) {
+    const Expr before = context.current(static_cast<int>(i), kernel::flatten(pool, place_of(step - 1), shape));
+    arguments[i] = select(in_range(step, 1), context.element(node.operands[count + i], {}), before);
+    arguments[count + i] = context.element(node.operands[i], place_of(step));
+  }
   const Kind op = combiner_kind(combiner_op(node.regions[0]), node.type().dtype);
-  const Expr value = op == Kind::Const ? apply_region(context, node.regions[0], {previous, x})[0]
-                                       : make(Kind::Scan, x->type, {previous, x}, static_cast<int64_t>(op));
-  root.stores.push_back({0, kernel::flatten(pool, place_of(step), shape), value, pool.boolean(true)});
+  const Exprs values = op == Kind::Const
+                           ? apply_region(context, node.regions[0], arguments)
+                           : Exprs{make(Kind::Scan, arguments[1]->type, arguments, static_cast<int64_t>(op))};
+  const Expr position = kernel::flatten(pool, place_of(step), shape);
+  for (size_t i = 0; i < count; ++i) root.stores.push_back({static_cast<int>(i), position, values[i], pool.boolean(true)});
 }
 
 }  // namespace

@@ -29,6 +29,8 @@ constexpr double kWorthThreads = 65536;     // Elements from which a reduction w
 constexpr double kPackedCost = 8;           // Operations that are not worth a kernel beside the packing of an operand.
 constexpr double kRowsPerPacking = 512;     // About how many rows reuse a packed operand.
 
+constexpr int64_t kWorthNotCopying = 1024;  // Bytes.
+
 // A kernel in the making.
 struct Group {
   Node* root;
@@ -171,12 +173,12 @@ class Fuser final : public Context {
   void place(Node& node) {
     if (is_given(node)) return;
     const std::vector<Use> uses = std::move(uses_[node.id]);
-    const bool required = needed_at_[node.id] != INT_MAX || node.attributes.flag("stored");
+    const bool required = needed_at_[node.id] != INT_MAX;
     if (is_opaque(node.op)) return place_opaque(node);
     if (!required && uses.empty()) return;
     if (node.op == Op::Constant) {
       if (required) fusion_.placements[node.id] = Placement::Root;
-    } else if (is_always_root(node.op)) {
+    } else if (is_always_root(node.op) || is_marked_stored(node) || outlives_its_source(node, uses)) {
       start_group(node);
     } else if (!required && should_inline(node, uses)) {
       for (Use use : uses) {
@@ -230,6 +232,23 @@ class Fuser final : public Context {
     return !starves && !serial;
   }
 
+  // Whether the node reads a little of an array for a kernel that runs after that array is updated. Fused, it would
+  // keep the update from being made in place.
+  bool outlives_its_source(const Node& node, const std::vector<Use>& uses) const {
+    if (node.op != Op::Slice && node.op != Op::DynamicSlice && node.op != Op::Gather) return false;
+    const Value source = unshaped(node.operands[0]);
+    if (source.type().bytes() < kWorthNotCopying || 4 * node.type().size() > source.type().size()) return false;
+    const int overwritten_at = facts_[source.node].overwritten_at;
+    return std::ranges::any_of(uses, [&](const Use& use) { return facts_[use.group->root].position > overwritten_at; });
+  }
+
+  // A strided slice is gathered each time that it is read, so one that is read many times is gathered once instead.
+  static bool is_gathered_again(const Node& node, const std::vector<Use>& uses) {
+    double evaluations = 0;
+    for (const Use& use : uses) evaluations += use.direct || use.packed ? 0 : use.evaluations;
+    return evaluations > 4 * static_cast<double>(node.type().size()) + kLaunchCost && is_strided_slice(node);
+  }
+
   bool should_inline(const Node& node, const std::vector<Use>& uses) const {
     for (const Use& use : uses) {
       const bool divides = node.op == Op::Reshape || node.op == Op::Pad;
@@ -237,6 +256,7 @@ class Fuser final : public Context {
         return false;
     }
     if (is_free(node)) {
+      if (is_gathered_again(node, uses)) return false;
       return std::ranges::all_of(uses, [](const Use& use) { return use.group->size < 2 * kKernelSizeLimit; });
     }
     if (std::ranges::any_of(uses, &Use::direct)) return false;
@@ -270,7 +290,7 @@ class Fuser final : public Context {
 
   // The use by which another kernel could store the node for itself and all later ones.
   std::optional<Use> find_host(const Node& node, const std::vector<Use>& uses) {
-    if (node.types.size() != 1 || is_free(node) || node.attributes.flag("stored")) return std::nullopt;
+    if (node.types.size() != 1 || is_free(node)) return std::nullopt;
     auto position = [&](const Use& use) { return facts_[use.group->root].position; };
     const auto first = std::ranges::min_element(uses, {}, position);
     const int deadline = std::min(needed_at_[node.id], first == uses.end() ? INT_MAX : position(*first));

@@ -189,10 +189,8 @@ class Lowering {
  private:
   // The value in memory that has the node's bytes already, if any.
   Value same_bytes(const Node& node) const {
-    const bool keeps_bytes = node.op == Op::Reshape ||
-                             (node.op == Op::BitcastConvert && bit_width(node.type().dtype) >= 8) ||
-                             (node.op == Op::BroadcastInDim && node.type().size() == node.operands[0].type().size() &&
-                              std::ranges::is_sorted(node.attributes.ints("broadcast_dimensions")));
+    const bool keeps_bytes =
+        only_reshapes(node) || (node.op == Op::BitcastConvert && bit_width(node.type().dtype) >= 8);
     if (!keeps_bytes || fusion_.side_outputs.contains(&node)) return {};
     const Node& source = *node.operands[0].node;
     const bool stored =

@@ -1,5 +1,6 @@
 #include "plan/plan.h"
 
+#include <algorithm>
 #include <array>
 
 #include "plan/fuse.h"
@@ -36,6 +37,17 @@ void print(const Plan& plan, const std::vector<Step>& steps, const std::string& 
 }
 
 }  // namespace
+
+void for_each_step(std::vector<Step>& steps, const std::function<void(Step&)>& visit) {
+  for (Step& step : steps) {
+    visit(step);
+    for (std::vector<Step>& body : step.bodies) for_each_step(body, visit);
+  }
+}
+
+void for_each_slot(std::vector<Step>& steps, const std::function<void(Slot&)>& visit) {
+  for_each_step(steps, [&](Step& step) { std::ranges::for_each(step.slots, visit); });
+}
 
 Plan make_plan(const Module& module, const Region& body, const std::vector<int>& result_aliases,
                const ChainSizes& chains, Dump& dump) {

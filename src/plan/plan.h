@@ -1,6 +1,7 @@
 // A plan: kernels, copies and control flow over storage, for any target.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -51,6 +52,10 @@ struct Plan {
   std::vector<Step> steps;
   int64_t arena_bytes = 0;
 };
+
+// Visits each step and those of its bodies, or each of their slots.
+void for_each_step(std::vector<Step>& steps, const std::function<void(Step&)>& visit);
+void for_each_slot(std::vector<Step>& steps, const std::function<void(Slot&)>& visit);
 
 // The sizes of array that are worth a chain, and of tile to aim for.
 struct ChainSizes {

@@ -3,21 +3,29 @@
 #include <algorithm>
 #include <climits>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "plan/plan.h"
+#include "plan/rotation.h"
 #include "plan/task.h"
 
 namespace canter::plan {
 namespace {
 
 constexpr int kAtEnd = INT_MAX;
-constexpr int64_t kWorthAlternating = 4096;  // Bytes.
+constexpr int kLongestPeriod = 6;           // Of a rotation, in trips.
+constexpr int64_t kMostRotatedSteps = 512;  // If they hold loops, whose own steps multiply at each level.
 
-void for_each_slot(std::vector<Step>& steps, const std::function<void(Slot&)>& visit) {
-  for (Step& step : steps) {
-    std::ranges::for_each(step.slots, visit);
-    for (std::vector<Step>& body : step.bodies) for_each_slot(body, visit);
-  }
+// Whether a loop's body may be written out once for each trip of a period.
+bool may_unroll(std::vector<Step>& body, int period) {
+  if (period > kLongestPeriod) return false;
+  int64_t steps = 0;
+  bool nested = false;
+  for_each_step(body, [&](const Step& step) {
+    ++steps;
+    nested |= step.kind == Step::Kind::While;
+  });
+  return !nested || steps * period <= kMostRotatedSteps;
 }
 
 // Whether the step may write `written` in the very memory of `read`.
@@ -85,22 +93,7 @@ class RegionPlanner {
 
   // The region's steps, which leave result i in places[i].
   std::vector<Step> deliver(const std::vector<int>& places) {
-    std::vector<int> sources;
-    for (const Value& result : list_.results) sources.push_back(storage_of(result));
-    const std::unordered_map<int, int> merged = merge_results(sources, places);
-    auto rename = [&](int& storage) {
-      if (const auto found = merged.find(storage); found != merged.end()) storage = found->second;
-    };
-    for_each_slot(steps_, [&](Slot& slot) { rename(slot.storage); });
-    std::ranges::for_each(sources, rename);
-
-    // What is about to be overwritten is set aside first.
-    std::unordered_map<int, bool> overwritten;
-    for (size_t i = 0; i < places.size(); ++i) overwritten[places[i]] = sources[i] != places[i];
-    for (size_t i = 0; i < places.size(); ++i) {
-      if (sources[i] != places[i] && overwritten[sources[i]]) sources[i] = copy_of(sources[i]);
-    }
-    for (size_t i = 0; i < places.size(); ++i) copy(sources[i], places[i]);
+    copy_all(settle_results(places), places);
     return std::move(steps_);
   }
 
@@ -109,6 +102,54 @@ class RegionPlanner {
     int storage;
     bool owned;
   };
+
+  // Has result i made in places[i] where that is possible, and returns where each is.
+  std::vector<int> settle_results(const std::vector<int>& places) {
+    std::vector<int> sources;
+    for (const Value& result : list_.results) sources.push_back(storage_of(result));
+    const std::unordered_map<int, int> merged = merge_results(sources, places);
+    auto rename = [&](int& storage) {
+      if (const auto found = merged.find(storage); found != merged.end()) storage = found->second;
+    };
+    for_each_slot(steps_, [&](Slot& slot) { rename(slot.storage); });
+    std::ranges::for_each(sources, rename);
+    return sources;
+  }
+
+  // Copies as if all at once: what is about to be overwritten is set aside first.
+  void copy_all(std::vector<int> sources, const std::vector<int>& places) {
+    std::unordered_set<int> overwritten;
+    for (size_t i = 0; i < places.size(); ++i) {
+      if (sources[i] == places[i]) continue;
+      if (overwritten.contains(sources[i])) sources[i] = copy_of(sources[i]);
+      overwritten.insert(places[i]);
+    }
+    for (size_t i = 0; i < places.size(); ++i) copy(sources[i], places[i]);
+  }
+
+  // The steps of the body of `loop`. Large carries stay where a trip leaves them, and the next trip is written out again
+  // to find them there.
+  std::vector<Step> deliver_trips(const Step& loop, const std::vector<int>& carries) {
+    const std::vector<int> sources = settle_results(carries);
+    Rotation rotation(plan_, carries, sources, first_own_);
+    // The condition is tested again after a rotated loop leaves.
+    const auto has_effects = [](const Node* node) { return has_side_effects(*node); };
+    if (std::ranges::any_of(loop.node->regions[0].nodes, has_effects) || !may_unroll(steps_, rotation.period()))
+      rotation = {};
+    const auto places_after = [&](int trips) {
+      std::vector<int> places;
+      for (const int carry : carries) places.push_back(rotation.after(carry, trips));
+      return places;
+    };
+    copy_all(sources, places_after(1));
+    const std::vector<Step> first_trip = std::exchange(steps_, {});
+    std::vector<Phase> phases;
+    for (int trip = 0; trip < rotation.period(); ++trip) {
+      copy_all(places_after(trip + 1), carries);
+      phases.push_back({rotation.after(first_trip, trip), std::exchange(steps_, {})});
+    }
+    return nest_phases(loop, rotation, std::move(phases));
+  }
 
   std::unordered_map<int, int> merge_results(const std::vector<int>& sources, const std::vector<int>& places) {
     std::unordered_map<int, std::pair<int, int>> spans;  // The first and last step that touches each storage.
@@ -222,50 +263,14 @@ class RegionPlanner {
     const int condition = new_temporary(1);
     Step step{.kind = Step::Kind::While, .node = task.node, .slots = {{condition}}};
     for (int carry : carries) step.slots.push_back({carry});
-    const int first_inner = static_cast<int>(plan_.storages.size());
     for (TaskList& body : task.bodies) {
       const bool decides = &body == task.bodies.data();
       RegionPlanner inner(plan_, this, body);
       for (size_t i = 0; i < carries.size(); ++i) inner.bind(body.parameters[i], carries[i], !decides);
       inner.plan_tasks();
-      step.bodies.push_back(inner.deliver(decides ? std::vector{condition} : carries));
+      step.bodies.push_back(decides ? inner.deliver({condition}) : inner.deliver_trips(step, carries));
     }
-    if (!has_side_effects(*task.node)) alternate_buffers(step, first_inner);
     steps_.push_back(std::move(step));
-  }
-
-  // Where the body ends by copying a large result to its carry, it goes on with a second iteration instead, in which
-  // the two have changed places. The copy is left for a loop that ends between the two.
-  void alternate_buffers(Step& loop, int first_inner) const {
-    std::vector<Step>& body = loop.bodies[1];
-    std::unordered_map<int, int> partners;
-    std::vector<Step> copies;
-    for (auto i = std::ssize(body) - 1; i >= 0 && body[i].kind == Step::Kind::Copy; --i) {
-      const int from = body[i].slots[0].storage;
-      const int to = body[i].slots[1].storage;
-      const bool own = from >= first_inner && plan_.storages[from].kind == Storage::Kind::Temporary;
-      if (!own || to >= first_inner || body[i].bytes < kWorthAlternating || partners.contains(from)) continue;
-      partners.insert({{from, to}, {to, from}});
-      copies.push_back(body[i]);
-      body.erase(body.begin() + i);
-    }
-    // The steps of an inner loop would double at each level.
-    const bool nested = std::ranges::any_of(body, [](const Step& step) { return step.kind == Step::Kind::While; });
-    if (copies.empty() || nested) return (void)body.insert(body.end(), copies.begin(), copies.end());
-
-    auto swapped = [&](std::vector<Step> steps) {
-      for_each_slot(steps, [&](Slot& slot) {
-        slot.storage = partners.contains(slot.storage) ? partners[slot.storage] : slot.storage;
-      });
-      return steps;
-    };
-    Step choice{.kind = Step::Kind::Case,
-                .node = loop.node,
-                .slots = {loop.slots[0]},
-                .bytes = 1,
-                .bodies = {copies, swapped(body)}};
-    std::ranges::move(swapped(loop.bodies[0]), std::back_inserter(body));
-    body.push_back(std::move(choice));
   }
 
   // A result takes over the storage of a value that some branch updates into it, or passes on.

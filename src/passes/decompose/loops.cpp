@@ -44,7 +44,7 @@ Values scan(Builder& builder, const Region& region, const Values& inputs, const 
 
 Value decompose_map(Builder& builder, const Node& node) {
   const Region& region = node.regions[0];
-  if (is_formula(region)) return apply_to_tensors(builder, region, node.operands);
+  if (is_formula(region)) return apply_to_tensors(builder, region, node.operands)[0];
   const Ints flat = {node.type().size()};
   Values inputs;
   for (Value operand : node.operands) inputs.push_back(builder.reshape(operand, flat));

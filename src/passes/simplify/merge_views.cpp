@@ -70,11 +70,7 @@ void merge_with_operand(Node& node) {
   if (is_scalar_broadcast) {
     become(node, Op::BroadcastInDim, inner.operands[0], {{"broadcast_dimensions", Ints()}});
   } else if (node.op == Op::Reshape) {
-    const bool only_reshapes =
-        inner.op == Op::Reshape ||
-        (inner.op == Op::BroadcastInDim && inner.type().size() == inner.operands[0].type().size() &&
-         std::ranges::is_sorted(inner.attributes.ints("broadcast_dimensions")));
-    if (only_reshapes) node.operands[0] = inner.operands[0];
+    if (only_reshapes(inner)) node.operands[0] = inner.operands[0];
   } else if (node.op == Op::Slice && inner.op == Op::Concatenate) {
     slice_part(node, inner);
   } else if (node.op == Op::Slice && inner.op == Op::Slice) {

@@ -153,6 +153,7 @@ class Simplifier {
 void simplify(Module& module) {
   for (Function& function : module.functions) Simplifier(module, function.body).run();
   remove_dead_nodes(module);
+  remove_dead_results(module);
 }
 
 }  // namespace canter

@@ -1,0 +1,20 @@
+// Running sums and products of floats that do not drift: each carries its own rounding error along, as Kahan's does.
+#pragma once
+
+#include "kernel/expr.h"
+
+namespace canter::kernel {
+
+// Whether `node` is a Scan whose rounding errors would pile up over `length` elements.
+bool needs_compensation(Expr node, int64_t length);
+
+// The exact value is close to `total - error`.
+struct Compensated {
+  Expr total;
+  Expr error;
+};
+
+// `before` combined with `x`, by Add or Mul.
+Compensated combine_compensated(Kind op, Compensated before, Expr x);
+
+}  // namespace canter::kernel
