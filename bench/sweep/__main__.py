@@ -33,8 +33,12 @@ class Outcome:
     sizes: list[Figures]  # Empty if it failed.
 
     @property
+    def compared(self) -> list[Figures]:
+        return [figures for figures in self.sizes if figures.xla_seconds > 0]
+
+    @property
     def ratios(self) -> list[float]:
-        return [figures.xla_seconds / figures.canter_seconds for figures in self.sizes]
+        return [figures.xla_seconds / figures.canter_seconds for figures in self.compared]
 
     @property
     def growth(self) -> float:
@@ -50,7 +54,7 @@ class Outcome:
             f"under {VERY_SLOW}x": min(self.ratios) < VERY_SLOW,
             f"under {SLOW}x": min(self.ratios) < SLOW,
             "holds more memory": any(
-                figures.canter_bytes > MEMORY_MARGIN * figures.xla_bytes + MEMORY_SLACK_BYTES for figures in self.sizes
+                figures.canter_bytes > MEMORY_MARGIN * figures.xla_bytes + MEMORY_SLACK_BYTES for figures in self.compared
             ),
         }
         return [fault for fault, holds in found.items() if holds]
@@ -59,8 +63,8 @@ class Outcome:
         if not self.sizes:
             return f"{self.number:4} {self.title}: fails"
         large = self.sizes[-1]
-        speed = " ".join(f"{ratio:6.2f}x" for ratio in self.ratios)
-        memory = large.xla_bytes / max(large.canter_bytes, 1)
+        speed = " ".join(f"{ratio:6.2f}x" for ratio in self.ratios).ljust(15)
+        memory = self.compared[-1].xla_bytes / max(self.compared[-1].canter_bytes, 1)
         figures = f"{speed} {large.canter_seconds * 1e3:8.2f} ms  n^{self.growth:.2f} {memory:5.2f}x"
         return f"{self.number:4} {figures}  {self.title}  {', '.join(self.faults())}"
 

@@ -124,7 +124,8 @@ def writes_in_a_loop(dice: Dice) -> Program:
     def run(x: Array, places: Array) -> Array:
         return lax.fori_loop(0, trips, lambda i, x: step(x, i, places[i]), x)
 
-    return Program(run, (x, dice.indices(len(x), trips)), name)
+    # JAX differentiates a scatter whose places may repeat with a mask of the whole array, so that is quadratic work.
+    return Program(run, (x, dice.indices(len(x), trips)), name, differentiable=name != "swap at once")
 
 
 @family

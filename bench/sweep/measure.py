@@ -21,17 +21,19 @@ SETTLE_SECONDS = 0.002  # Lets the other engine's threads stop spinning.
 TURNS, CLOSE_TURNS = 3, 11  # A ratio near the bar or under it gets more turns.
 CLOSE_RATIO = 1.25
 PATIENCE_SECONDS = 1.5  # For one engine's turns at one size.
+# Some programs are quadratic on XLA:CPU. If it is this far behind at the small size, it sits out the large one.
+HOPELESS_SECONDS, HOPELESS_RATIO = 0.005, 20
 
 
 @dataclass
 class Figures:
     """Of one program at one size. Bytes are those of the results and the temporaries."""
 
-    xla_seconds: float
     canter_seconds: float
-    xla_bytes: int
     canter_bytes: int
-    agrees: bool
+    xla_seconds: float = 0  # 0 if XLA:CPU was left out.
+    xla_bytes: int = 0
+    agrees: bool = True
 
 
 class Engine:
@@ -74,16 +76,25 @@ def measure(program: Sample) -> Figures:
         turns.append((xla.turn(), canter.turn()))
         if len(turns) >= (CLOSE_TURNS if middle()[0] < CLOSE_RATIO * middle()[1] else TURNS):
             break
+    xla_seconds, canter_seconds = middle()
     agrees = all(map(agree, xla.results, canter.results))
-    return Figures(*middle(), xla.bytes, canter.bytes, agrees)
+    return Figures(canter_seconds, canter.bytes, xla_seconds, xla.bytes, agrees)
+
+
+def measure_alone(program: Sample) -> Figures:
+    canter = Engine("canter", program)
+    return Figures(statistics.median(canter.turn() for _ in range(TURNS)), canter.bytes)
 
 
 def serve(seed: int) -> None:
     jax.config.update("jax_enable_x64", True)
     for line in sys.stdin:
-        programs = [sample(seed, int(line), size) for size in SIZES]
-        print(json.dumps(programs[-1].title), flush=True)
-        print(json.dumps([asdict(measure(program)) for program in programs]), flush=True)
+        small, large = (sample(seed, int(line), size) for size in SIZES)
+        print(json.dumps(large.title), flush=True)
+        first = measure(small)
+        is_hopeless = first.xla_seconds > max(HOPELESS_SECONDS, HOPELESS_RATIO * first.canter_seconds)
+        second = measure_alone(large) if is_hopeless else measure(large)
+        print(json.dumps([asdict(first), asdict(second)]), flush=True)
         jax.clear_caches()
 
 

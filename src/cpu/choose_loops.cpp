@@ -16,6 +16,7 @@ using Order = Axis::Order;
 
 constexpr int kRepeatedCode = 128;  // Instructions in all the copies of a reduction that speed alone calls for.
 constexpr int kMostUnrolledCode = 1200;
+constexpr int kMostOverlappedCode = 400;
 
 bool has_scan(const Kernel& kernel) {
   return std::ranges::any_of(kernel.stores, [](const kernel::Store& store) { return store.value.is(Kind::Scan); });
@@ -50,6 +51,7 @@ class LoopChooser {
     if (vector == loops_.size()) return std::move(loops_);
     if (reductions_.empty()) {
       if (copies == 1) block_transposes(loops_[vector]);
+      if (kernel_.in_place && kernel_.axes[vector].order != Order::Serial) overlap_short_row(loops_[vector], copies);
     } else {
       fill_registers(loops_[vector], copies);
     }
@@ -101,6 +103,16 @@ class LoopChooser {
         return;
       }
     }
+  }
+
+  // Masked stores are slow, and slower still when the next step loads what they wrote.
+  void overlap_short_row(Loop& vector, int copies) const {
+    const int64_t extent = vector.var.extent();
+    const int lanes = std::min(vector.lanes, static_cast<int>(std::bit_floor(static_cast<uint64_t>(extent))));
+    const int64_t vectors = ceil_div(extent, lanes);
+    if (extent % vector.lanes == 0 || vectors > kernel::kUnrolledPoints || size_ * copies * vectors > kMostOverlappedCode)
+      return;
+    vector = {.var = vector.var, .lanes = lanes, .copies = static_cast<int>(vectors), .overlaps = true};
   }
 
   // Gives the reductions that differ from lane to lane as many accumulators as pay.

@@ -23,6 +23,7 @@ using Values = std::vector<Value*>;
 using Form = Statement::Form;
 
 constexpr int kSecondLevel = 2;  // The cache to prefetch into, as LLVM counts.
+constexpr int64_t kNearElements = 64;  // Past the ends of a buffer. Few loads are that close to one.
 
 class Emitter {
  public:
@@ -250,8 +251,18 @@ class Emitter {
     Value* pointer = address(buffer, node->type, first);
     auto plain = [&] { return builder_.CreateAlignedLoad(type, pointer, align); };
     if (inside.is_constant(1)) return plain();
+    if (inside->lanes == 1 && size >= node->lanes) {  // The lanes are inside or outside together.
+      const Expr nearest = kernel::clamp_index(first, 0, size - node->lanes);
+      return builder_.CreateAlignedLoad(type, address(buffer, node->type, nearest), align);
+    }
+    // Even with every lane masked off, a load from a page that is not mapped takes hundreds of cycles.
+    Value* near = pointer;
+    if (first->lo < -kNearElements || first->hi > size + kNearElements) {
+      Value* overlaps = value(in_range(first + (node->lanes - 1), size + node->lanes - 1));
+      near = builder_.CreateSelect(overlaps, pointer, address(buffer, node->type, pool_.index(0)));
+    }
     auto masked = [&](Value* mask) {
-      return builder_.CreateMaskedLoad(type, pointer, align, mask, llvm::Constant::getNullValue(type));
+      return builder_.CreateMaskedLoad(type, near, align, mask, llvm::Constant::getNullValue(type));
     };
     if (target_.avx512) return masked(value(inside, node->lanes));
     const Expr whole = in_range(first, size - node->lanes + 1);

@@ -18,12 +18,15 @@ using kernel::Copies;
 using kernel::Copy;
 using kernel::Reduction;
 
+constexpr int kMostUnrolledCode = 256;  // Instructions, for a reduction that runs in order.
+
 // Each of `copies` for each copy of `loop`, the latter varying fastest.
 Copies multiply(const Copies& copies, const Loop& loop, const Pieces& pieces) {
   Copies result;
   for (const Copy& outer : copies) {
     for (int64_t i = 0; i < loop.copies; ++i) {
-      const Expr offset = loop.var.pool().lane(loop.lanes) + i * loop.lanes;
+      const int64_t first = loop.overlaps ? std::min(i * loop.lanes, pieces.size - loop.lanes) : i * loop.lanes;
+      const Expr offset = loop.var.pool().lane(loop.lanes) + first;
       Copy& copy = result.emplace_back(outer);
       copy.values.emplace_back(loop.var, pieces.start + offset);
       copy.fresh = copy.fresh & pieces.is_fresh(offset);
@@ -124,8 +127,12 @@ class VectorExpander final : public kernel::Expander {
   std::vector<Exprs> lower_in_order(const Reduction& reduction, const Copies& copies, int lanes) {
     Copies terms = copies;
     Exprs counters;
+    // The loads of a short one are then neighbours, which shuffles can share.
+    const int size = kernel::code_size(Exprs(reduction.combined.begin(), reduction.combined.end())) +
+                     kernel::code_size(Exprs(reduction.values.begin(), reduction.values.end()));
+    const bool unrolls = options_.scalar || (lanes > 1 && reduction.points() * std::ssize(copies) * size <= kMostUnrolledCode);
     for (Expr var : reduction.vars) {
-      const Loop loop{var, 1, options_.scalar ? static_cast<int>(var.extent()) : 1};
+      const Loop loop{var, 1, unrolls ? static_cast<int>(var.extent()) : 1};
       const Pieces pieces(var, loop.copies);
       counters.push_back(pieces.number);
       terms = multiply(terms, loop, pieces);

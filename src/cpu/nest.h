@@ -26,6 +26,9 @@ struct Loop {
   Expr var;
   int lanes = 1;
   int copies = 1;  // Reductions in the copies run side by side, in one loop.
+  // The copies cover all of `var`, and the last overlaps the one before. They are all computed before any is stored, so
+  // even a kernel that works in place needs no mask.
+  bool overlaps = false;
 };
 
 struct NestOptions {

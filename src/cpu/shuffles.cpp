@@ -14,6 +14,7 @@ using kernel::Store;
 using kernel::Stores;
 using Lanes = std::vector<int64_t>;
 
+constexpr int kFewestColumns = 5;
 constexpr int kTableSize = 16;
 constexpr int kSplitTableCost = 7;  // Of looking in both halves of a table, and choosing.
 
@@ -190,9 +191,14 @@ kernel::ExprMap<Expr> transposed_loads(const Exprs& nodes) {
   kernel::ExprMap<Expr> replacements;
   for (const auto& [key, family] : families) {
     for (const auto& [constant, load] : family) {
-      const Exprs columns = replacements.contains(load) ? Exprs() : run_of(family, constant, load->lanes);
+      if (replacements.contains(load)) continue;
+      // Part of a square is worth the whole one's shuffles, which cost about as much as a few gathers.
+      int count = 1;
+      while (count < load->lanes && family.contains(constant + count)) ++count;
+      if (count < std::min<int>(load->lanes, kFewestColumns)) continue;
+      const Exprs columns = run_of(family, constant, count);
       Exprs rows;
-      for (int i = 0; i < std::ssize(columns); ++i) {
+      for (int i = 0; i < load->lanes; ++i) {
         Linear start(load[0]);
         start.constant +=
             i * start.extract([](const Linear::Term& term) { return term.atom->lanes > 1; }).terms[0].factor;

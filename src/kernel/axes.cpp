@@ -7,6 +7,8 @@
 namespace canter::kernel {
 namespace {
 
+constexpr int64_t kShortRow = 32;  // Elements.
+
 // Puts `fresh` in the place of the adjacent variables `old`, which become `values`.
 void replace_vars(Kernel& kernel, const Exprs& old, const Exprs& values, const Exprs& fresh) {
   Substitution replace([&](Expr node, std::span<const Expr> args) -> Expr {
@@ -94,6 +96,33 @@ bool move_together(const Kernel& kernel, const Exprs& nodes, Expr outer, Expr in
   });
 }
 
+// Whether `node` asks if outer + something lies in a range, which can as well be asked of outer and inner together.
+bool is_row_test(Expr node, Expr outer, Expr inner) {
+  return node.is(Kind::InRange) && !node.uses(inner) && stride_of(node[0], outer) == 1;
+}
+
+// Joins a short innermost axis to the one before, where only the conditions of pads keep them apart.
+bool join_short_rows(Kernel& kernel) {
+  if (kernel.axes.size() < 2 || !kernel.is_parallel()) return false;
+  const Expr outer = kernel.axes.end()[-2].var;
+  const Expr inner = kernel.axes.back().var;
+  const int64_t length = inner.extent();
+  if (length >= kShortRow) return false;
+  const Exprs roots = roots_of(kernel.stores);
+  const Exprs others = post_order(roots, [&](Expr node) { return !is_row_test(node, outer, inner); });
+  Exprs checked;
+  std::ranges::remove_copy_if(others, std::back_inserter(checked), [&](Expr node) { return is_row_test(node, outer, inner); });
+  if (!move_together(kernel, checked, outer, inner)) return false;
+
+  const Expr joined = kernel.pool->fresh_var(outer.extent() * length);
+  Substitution widen([&](Expr node, std::span<const Expr> args) {
+    return is_row_test(node, outer, inner) ? in_range((args[0] - outer) * length + joined, node->imm * length) : Expr();
+  });
+  kernel.stores = substitute(kernel.stores, widen);
+  replace_vars(kernel, {outer, inner}, {kernel.pool->index(0), joined}, {joined});
+  return true;
+}
+
 bool join_one(Kernel& kernel) {
   const Exprs nodes = post_order(roots_of(kernel.stores));
   for (const Exprs& run : var_runs(kernel, nodes)) {
@@ -127,7 +156,7 @@ bool split_var(Kernel& kernel, Expr var, int64_t inner) {
 void normalize_axes(Kernel& kernel) {
   while (kernel.pool->var_count() < kMaxVars / 3 && split_one(kernel)) {
   }
-  while (kernel.pool->var_count() < kMaxVars / 2 && join_one(kernel)) {
+  while (kernel.pool->var_count() < kMaxVars / 2 && (join_one(kernel) || join_short_rows(kernel))) {
   }
 }
 

@@ -8,6 +8,8 @@ Region copy_region(Builder& builder, const Region& region) {
   });
 }
 
+Value stored(Builder& builder, Value value) { return builder.op(Op::Reshape, {value}, value.type(), {{"stored", true}}); }
+
 Value repeated_scalar(Builder& builder, Value value) {
   const Node& node = *value.node;
   const bool repeats = node.op == Op::BroadcastInDim && node.operands[0].type().size() == 1;

@@ -7,6 +7,9 @@ namespace canter {
 
 Region copy_region(Builder& builder, const Region& region);
 
+// The same value, which is written to memory in its own shape's order and not fused into its users.
+Value stored(Builder& builder, Value value);
+
 // The scalar that a value repeats, if it is a broadcast of one.
 Value repeated_scalar(Builder& builder, Value value);
 

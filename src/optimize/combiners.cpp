@@ -12,19 +12,24 @@ constexpr int64_t kFewUpdates = 16;
 
 }  // namespace
 
+Literal identity_of(Op op, DType dtype) {
+  const Type scalar(dtype, {});
+  if (op == Op::Add || op == Op::Or || op == Op::Xor) return Literal::splat(scalar, -0.0);
+  if (op == Op::Multiply) return Literal::splat(scalar, 1);
+  if (is_float(dtype)) return Literal::splat(scalar, op == Op::Maximum ? -INFINITY : INFINITY);
+  const uint64_t ones = ~uint64_t{0} >> (64 - bit_width(dtype));
+  const uint64_t lowest = is_signed(dtype) ? ones / 2 + 1 : 0;
+  if (op == Op::And) return Literal::splat_bits(scalar, ones);
+  return Literal::splat_bits(scalar, op == Op::Maximum ? lowest : ones ^ lowest);
+}
+
 bool is_identity(Op op, Value scalar) {
   const Literal* literal = constant_of(scalar);
   if (literal == nullptr) return false;
-  const double value = literal->real(0);
-  const DType dtype = scalar.dtype();
-  if (op == Op::Add || op == Op::Or || op == Op::Xor) return value == 0;
-  if (op == Op::Multiply) return value == 1;
-  if (is_float(dtype)) return value == (op == Op::Maximum ? -INFINITY : INFINITY);
-  const uint64_t ones = ~uint64_t{0} >> (64 - bit_width(dtype));
-  const uint64_t bits = literal->bits(0) & ones;
-  if (op == Op::And) return bits == ones;
-  const uint64_t lowest = is_signed(dtype) ? ones / 2 + 1 : 0;
-  return bits == (op == Op::Maximum ? lowest : ones ^ lowest);
+  if (op == Op::Add) return literal->real(0) == 0;
+  const Literal identity = identity_of(op, scalar.dtype());
+  // A float type with no infinity has no identity for a maximum.
+  return is_float(scalar.dtype()) ? literal->real(0) == identity.real(0) : literal->integer(0) == identity.integer(0);
 }
 
 bool may_repeat(Op op, Value init) {

@@ -5,7 +5,10 @@
 
 namespace canter {
 
-// Whether the scalar is a constant that the associative `op` leaves every value as it is with, but for a zero's sign.
+// The scalar with which the associative `op` leaves every value as it is.
+Literal identity_of(Op op, DType dtype);
+
+// Whether the scalar is that constant, but for a zero's sign.
 bool is_identity(Op op, Value scalar);
 
 // Whether combining with `init` many times is the same as doing it once.

@@ -43,6 +43,7 @@ void optimize(Module& module, Processor processor, Dump& dump) {
       {"block-formula-scans", block_formula_scans, {Scan}},
       {"block-scans", block_scans_of_few_lines, {Scan}, {Gpu}},
       {"lower-convolutions", lower_convolutions, {Convolution}},
+      {"lay-out-operands", lay_out_operands, {DotGeneral}},
       {"split-reductions", split_reductions, {Reduce, DotGeneral}},
       {"rewrite-updates", rewrite_updates, {Scatter, DynamicUpdateSlice}},
       {"hoist-invariants", hoist_invariants, {While}},

@@ -46,6 +46,9 @@ void block_scans_of_few_lines(Module& module);
 // Padding becomes a Pad. A convolution of a dilated input becomes one for each phase, which skips the holes.
 void lower_convolutions(Module& module);
 
+// Copies an operand of a DotGeneral into a better layout, where each of its elements is used many times.
+void lay_out_operands(Module& module);
+
 // A long reduction is done in parts, which threads can share and which round less.
 void split_reductions(Module& module);
 

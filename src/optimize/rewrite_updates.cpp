@@ -3,6 +3,7 @@
 
 #include "ir/dimensions.h"
 #include "optimize/building.h"
+#include "optimize/combiners.h"
 #include "optimize/passes.h"
 #include "passes/formula.h"
 #include "support/parts.h"
@@ -95,7 +96,8 @@ std::optional<Values> scatter_in_parts(Builder& builder, const Node& node) {
   const Value updates = node.operands.back();
   const Attributes& old = node.attributes;
   const int64_t count = updates.type().size();
-  if (op != Op::Add || count < (1 << 16) || count < 4 * kFewestParts * node.type().size() ||
+  const bool chooses = op == Op::Maximum || op == Op::Minimum;
+  if ((op != Op::Add && !chooses) || count < (1 << 16) || count < 4 * kFewestParts * node.type().size() ||
       !is_signed(indices.dtype()) || (is_float(updates.dtype()) && bit_width(updates.dtype()) < 32) ||
       old.integer("index_vector_dim") == 0 || contains(old.ints("update_window_dims"), 0) ||
       !old.ints("input_batching_dims").empty() || old.ints("scatter_dims_to_operand_dims").empty() ||
@@ -103,7 +105,7 @@ std::optional<Values> scatter_in_parts(Builder& builder, const Node& node) {
     return std::nullopt;
   }
   const int64_t part_size = std::max(kUpdatesPerElement * node.type().size(), kShortestPart);
-  const int64_t wanted = is_float(updates.dtype()) ? std::max(count / part_size, kFewestParts) : kFewestParts;
+  const int64_t wanted = is_float(updates.dtype()) && !chooses ? std::max(count / part_size, kFewestParts) : kFewestParts;
   const int64_t length = part_length(updates.shape()[0], (updates.shape()[0] + wanted - 1) / wanted);
   const Value zero = builder.splat({updates.dtype(), {}}, -0.0);
   const Value cut_indices = cut(builder, indices, 0, length, builder.splat({indices.dtype(), {}}, -1));
@@ -114,10 +116,13 @@ std::optional<Values> scatter_in_parts(Builder& builder, const Node& node) {
   for (const char* name : {"update_window_dims", "inserted_window_dims", "scatter_dims_to_operand_dims"}) {
     attributes.set(name, shifted(old.ints(name), 1));
   }
-  Node* parts =
-      builder.node(Op::Scatter, {builder.splat(copies, -0.0), cut_indices, cut(builder, updates, 0, length, zero)},
-                   {copies}, attributes, {builder.combiner(op, copies.dtype)});
-  return Values{builder.binary(op, node.operands[0], builder.reduce(op, parts->result(), zero, {0}))};
+  const Value operand = node.operands[0];
+  const Value start = chooses ? builder.broadcast(operand, copies.shape, shifted(sequence(operand.type().rank()), 1))
+                              : builder.splat(copies, -0.0);
+  Node* parts = builder.node(Op::Scatter, {start, cut_indices, cut(builder, updates, 0, length, zero)}, {copies},
+                             attributes, {builder.combiner(op, copies.dtype)});
+  const Value total = builder.reduce(op, parts->result(), builder.constant(identity_of(op, copies.dtype)), {0});
+  return Values{chooses ? total : builder.binary(op, operand, total)};
 }
 
 }  // namespace

@@ -10,6 +10,7 @@ namespace canter {
 namespace {
 
 constexpr int64_t kPartPoints = 4096;  // About how many elements a part combines.
+constexpr int64_t kRowsSideBySide = 16;
 
 // How many of a dimension's `extent` steps go in a part, if each step is `points` elements.
 int64_t steps_in_part(int64_t extent, int64_t points) {
@@ -20,11 +21,6 @@ int64_t steps_in_part(int64_t extent, int64_t points) {
 Ints after_cut(Ints dimensions, int64_t dimension) {
   for (int64_t& other : dimensions) other += other >= dimension ? 1 : 0;
   return dimensions;
-}
-
-Value stored(Value value) {
-  value.node->attributes.set("stored", true);
-  return value;
 }
 
 std::optional<Values> split_reduce(Builder& builder, const Node& node) {
@@ -49,8 +45,17 @@ std::optional<Values> split_reduce(Builder& builder, const Node& node) {
   second.push_back(dimension);
   const bool repeats = op == Op::Maximum || op == Op::Minimum || op == Op::And || op == Op::Or;
   const Value identity = repeats ? node.operands[1] : builder.splat({x.dtype(), {}}, op == Op::Multiply ? 1 : -0.0);
-  const Value parts = cut(builder, x, dimension, steps_in_part(x.shape()[dimension], inner), identity);
-  const Value partial = stored(builder.reduce(op, parts, identity, after_cut(dimensions, dimension)));
+  Value parts = cut(builder, x, dimension, steps_in_part(x.shape()[dimension], inner), identity);
+  const Ints first = after_cut(dimensions, dimension);
+
+  // Rows that are too short for vectors are taken several at a time, side by side.
+  const int64_t row = product(Ints(x.shape().begin() + dimension + 1, x.shape().end()));
+  if (dimensions.size() == 1 && row > 1 && row < 2 * kRowsSideBySide && row % kRowsSideBySide != 0) {
+    const int64_t runs = steps_in_part((x.shape()[dimension] + kRowsSideBySide - 1) / kRowsSideBySide, kRowsSideBySide);
+    parts = cut(builder, cut(builder, x, dimension, runs * kRowsSideBySide, identity), dimension + 1, kRowsSideBySide, identity);
+    second.push_back(dimension + 1);
+  }
+  const Value partial = stored(builder, builder.reduce(op, parts, identity, first));
   return Values{builder.reduce(op, partial, node.operands[1], second)};
 }
 
@@ -75,7 +80,7 @@ std::optional<Values> split_dot(Builder& builder, const Node& node) {
         concatenated({summed[0]}, after_cut(node.attributes.ints(side + "_batching_dimensions"), summed[0])));
   }
   const Type type(node.type().dtype, concatenated({(extent + length - 1) / length}, node.type().shape));
-  return Values{builder.reduce(Op::Add, stored(builder.op(Op::DotGeneral, operands, type, attributes)), zero, {0})};
+  return Values{builder.reduce(Op::Add, stored(builder, builder.op(Op::DotGeneral, operands, type, attributes)), zero, {0})};
 }
 
 }  // namespace

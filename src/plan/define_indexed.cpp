@@ -100,6 +100,15 @@ std::vector<Axis::Order> scatter_orders(const Node& node) {
   return orders;
 }
 
+// An index in [0, limit), or else some number outside of that.
+Expr read_start(Context& context, Value indices, const Exprs& place, int64_t limit) {
+  const Expr start = context.element(indices, place);
+  // A negative index is a large one without its sign.
+  const bool one_test = is_signed(indices.dtype()) && bit_width(indices.dtype()) >= 32 && limit <= INT32_MAX;
+  const bool is_signed_index = is_signed(indices.dtype()) && !one_test;
+  return to_index(start, is_signed_index, is_signed_index ? -1 : 0, limit);
+}
+
 // A window that is partly outside the operand is dropped whole.
 void define_scatter(Context& context, const Node& node, RootDefinition& root) {
   kernel::Pool& pool = context.pool();
@@ -113,8 +122,7 @@ void define_scatter(Context& context, const Node& node, RootDefinition& root) {
   Expr guard = pool.boolean(true);
   const Exprs place = indexing.locate(pool, root.indices, node.type().rank(), [&](const Exprs& at, int64_t dimension) {
     const int64_t last = shape[dimension] - window[dimension];
-    const Expr start =
-        read_index(context, indexing.indices, at, is_signed(indexing.indices.dtype()) ? -1 : 0, last + 1);
+    const Expr start = read_start(context, indexing.indices, at, last + 1);
     guard = guard & in_range(start, last + 1);
     return clamp_index(start, 0, last);
   });

@@ -29,6 +29,7 @@ constexpr double kWorthThreads = 65536;     // Elements from which a reduction w
 constexpr double kPackedCost = 8;           // Operations that are not worth a kernel beside the packing of an operand.
 constexpr double kRowsPerPacking = 512;     // About how many rows reuse a packed operand.
 
+constexpr double kCheapScalarCost = 6;  // Operations that cost less without vectors than a trip through memory.
 constexpr int64_t kWorthNotCopying = 1024;  // Bytes.
 
 // A kernel in the making.
@@ -37,6 +38,7 @@ struct Group {
   std::vector<double> trips;  // For each variable, how often its loop's body runs.
   std::vector<int> unrolled;  // The variables of axes that will be unrolled into reductions.
   int axis_count = 0;
+  int serial_var = -1;  // That of the innermost serial axis.
   double points = 1;
   double size = 0;
   bool reduces = false;
@@ -249,6 +251,13 @@ class Fuser final : public Context {
     return evaluations > 4 * static_cast<double>(node.type().size()) + kLaunchCost && is_strided_slice(node);
   }
 
+  // Whether a scatter would compute the element in its serial loop, where there are no vectors.
+  static bool is_scalar_use(const Use& use) {
+    const Group& group = *use.group;
+    if (group.root->op != Op::Scatter || group.serial_var < 0) return false;
+    return (vars_of(*use.indices) >> (group.serial_var + 1)).none();
+  }
+
   bool should_inline(const Node& node, const std::vector<Use>& uses) const {
     for (const Use& use : uses) {
       const bool divides = node.op == Op::Reshape || node.op == Op::Pad;
@@ -274,6 +283,7 @@ class Fuser final : public Context {
       repeated = std::max(repeated, use.repeated);
       one_kernel &= use.group == uses[0].group;
     }
+    if (cost > kCheapScalarCost && size > kLaunchCost && std::ranges::any_of(uses, is_scalar_use)) return false;
     const double copies = static_cast<double>(uses.size()) - 1;
     if (copies > 0 && cost > 1 && copies * cost + repeated > kRepeatedCodeLimit) return false;
     // Within one kernel the operands are still in cache, and storing would cut the kernel in two.
@@ -331,6 +341,7 @@ class Fuser final : public Context {
     RootDefinition root = root_axes(pool(), node);
     Group& group = groups_.emplace_back(Group{.root = &node, .axis_count = static_cast<int>(root.axes.size())});
     for (const kernel::Axis& axis : root.axes) {
+      if (axis.order == kernel::Axis::Order::Serial) group.serial_var = static_cast<int>(group.trips.size());
       group.points *= static_cast<double>(axis.var.extent());
       group.trips.push_back(group.points);
       group.extents.push_back(axis.var.extent());

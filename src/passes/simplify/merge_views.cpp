@@ -12,7 +12,9 @@ void become(Node& node, Op op, Value operand, Attributes attributes = {}) {
   node.attributes = std::move(attributes);
 }
 
-bool is_barrier(const Node& node) { return node.op == Op::Reshape && node.attributes.find("barrier") != nullptr; }
+bool is_barrier(const Node& node) {
+  return node.op == Op::Reshape && (node.attributes.find("barrier") != nullptr || node.attributes.flag("stored"));
+}
 
 void merge_slices(Node& node, const Node& inner) {
   Ints start = node.attributes.ints("start_indices");
