@@ -17,7 +17,14 @@ constexpr double kLargestKernel = 50000;  // In operations; a larger one may wan
 constexpr double kAverageKernel = 600;
 constexpr double kLargestLoop = 12000;  // In nodes of code.
 
-bool is_scalar(const kernel::Kernel& kernel) { return kernel.points() <= 12 && work_of(kernel).operations <= 600; }
+// Whether the kernel is best as straight-line scalar code, which leaves its elements in registers. Elementary functions
+// are so long that a few of them pay for packing a vector.
+bool is_scalar(const kernel::Kernel& kernel) {
+  if (kernel.points() > 12 || work_of(kernel).operations > 600) return false;
+  const auto is_function = [](Expr node) { return node.is(Kind::Math) && node->vars.any(); };
+  return kernel.points() < 3 || kernel.axes.size() > 1 ||
+         std::ranges::none_of(kernel::post_order(roots_of(kernel.stores)), is_function);
+}
 
 struct LoopSize {
   double kernels = 0;

@@ -11,6 +11,15 @@ namespace {
 constexpr int kLargestRepeatedReduction = 400;  // Instructions, if each lane is to have a copy.
 constexpr double kCombining = 2;                // Each step of a reduction waits for the one before.
 
+constexpr double kCacheMiss = 4;
+constexpr int64_t kCachedBytes = 1 << 18;
+
+// Whether a load takes each element from another line of a large buffer, as `var` steps.
+bool misses_cache(Expr load, Expr var) {
+  const int64_t bytes = bytes_of(load->type);
+  return std::abs(stride_of(load[0], var).value_or(0)) * bytes >= 64 && load->ints[0] * bytes > kCachedBytes;
+}
+
 // How often something with `vars` runs: once for each step of the innermost of `loops` that it depends on.
 double runs(const kernel::VarSet& vars, const Exprs& loops, Expr var, int lanes) {
   double steps = 1;
@@ -75,6 +84,7 @@ double VectorCost::of(const Exprs& roots, const Exprs& loops, Expr var, int lane
     double each = cost_of(node);
     if (node.is(Kind::Reduce)) each = choose(node, vector ? var : Expr(), vector ? lanes : 1).cost;
     if (vector && is_load(node)) each = load_cost(node, var, lanes);
+    if (!vector && node.is(Kind::Load) && !loops.empty() && misses_cache(node, loops.back())) each = kCacheMiss;
     total += each * runs(node->vars, loops, var, lanes);
   }
   return total;

@@ -14,11 +14,25 @@ namespace {
 using expr::Complex;
 using expr::Expr;
 
+constexpr int64_t kLopsided = 8;
+
 bool holds_complex(const Type& type) { return is_complex(type.dtype); }
 Type real_type(const Type& type) { return {part_type(type.dtype), type.shape}; }
 Type interleaved_type(const Type& type) { return {part_type(type.dtype), concatenated(type.shape, {2})}; }
 
+// The array with a last dimension of 2 that `x` is part `index` of, if it is one.
+Value pairs_of(Value x, int64_t index) {
+  if (x.node->op != Op::Reshape || x.node->operands[0].node->op != Op::Slice) return {};
+  const Node& slice = *x.node->operands[0].node;
+  Ints start(x.shape().size(), 0);
+  start.push_back(index);
+  const bool is_part = slice.operands[0].shape() == concatenated(x.shape(), {2}) &&
+                       slice.type().shape == concatenated(x.shape(), {1}) && slice.attributes.ints("start_indices") == start;
+  return is_part && x.node->attributes.entries().empty() ? slice.operands[0] : Value();
+}
+
 Value interleave(Builder& builder, Value re, Value im) {
+  if (const Value pairs = pairs_of(re, 0); pairs && pairs == pairs_of(im, 1)) return pairs;
   const Ints column = concatenated(re.shape(), {1});
   return builder.concatenate({builder.reshape(re, column), builder.reshape(im, column)}, re.type().rank());
 }
@@ -109,6 +123,40 @@ class Splitter {
     return {product(a.re, b.re) - product(a.im, b.im), product(a.re, b.im) + product(a.im, b.re)};
   }
 
+  // Whether one operand of a dot is so much the smaller that doubling it costs little.
+  bool is_lopsided() const {
+    const auto [least, most] = std::minmax({node_.operands[0].type().size(), node_.operands[1].type().size()});
+    return most >= kLopsided * least && std::ranges::all_of(node_.operands, holds_complex, &Value::type);
+  }
+
+  // One real dot that also sums over the larger operand's two parts, so that this is read once, as it lies. Each
+  // element of the smaller becomes the 2 x 2 matrix that multiplies by it.
+  Complex interleaved_dot() {
+    const size_t small = node_.operands[0].type().size() < node_.operands[1].type().size() ? 0 : 1;
+    const Complex z = operand(small);
+    const Complex large = operand(1 - small);
+    Values operands(2);
+    operands[1 - small] = interleave(builder_, large.re.value(), large.im.value());
+    operands[small] = interleave(builder_, interleave(builder_, z.re.value(), (-z.im).value()),
+                                 interleave(builder_, z.im.value(), z.re.value()));
+    Attributes attributes = node_.attributes;
+    for (const size_t side : {0, 1}) {
+      const char* name = side == 0 ? "lhs_contracting_dimensions" : "rhs_contracting_dimensions";
+      attributes.set(name, concatenated(attributes.ints(name), {node_.operands[side].type().rank()}));
+    }
+    // The result's parts follow the smaller operand's free dimensions.
+    const Type type = real_type(node_.type());
+    const int64_t lhs_kept = node_.operands[0].type().rank() - std::ssize(node_.attributes.ints("lhs_contracting_dimensions"));
+    const int64_t parts = small == 0 ? lhs_kept : type.rank();
+    Ints shape = type.shape;
+    shape.insert(shape.begin() + parts, 2);
+    const Value both = builder_.op(Op::DotGeneral, operands, type.with_shape(shape), attributes);
+    const auto part = [&](int64_t i) {
+      return Expr(builder_, builder_.reshape(builder_.slice_along(both, parts, i, i + 1), type.shape));
+    };
+    return {part(0), part(1)};
+  }
+
   Value bitcast() {
     const Type& type = node_.type();
     const Complex z = operand(0);
@@ -133,7 +181,7 @@ class Splitter {
         const Expr first = compare(node_.op == Op::Maximum ? "GE" : "LE", a, operand(1)) | is_nan(a.re) | is_nan(a.im);
         return select(first, a, operand(1));
       }
-      case Op::DotGeneral:
+      case Op::DotGeneral: return is_lopsided() ? interleaved_dot() : contraction();
       case Op::Convolution: return contraction();
       case Op::Add:
       case Op::Subtract:

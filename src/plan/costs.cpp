@@ -10,6 +10,7 @@ namespace {
 
 constexpr int kNobody = -1;  // No use seen yet.
 constexpr int kShared = -2;  // No one node owns it.
+constexpr int64_t kShortReduction = 16;  // Points, such as the coordinates of a distance.
 
 void list_nodes(const Region& region, GraphFacts& facts) {
   for (Node* node : region.nodes) {
@@ -66,6 +67,19 @@ double source_bytes(const Node& node, const GraphFacts& facts) {
   return total;
 }
 
+double largest_source_bytes(const Node& node, const GraphFacts& facts) {
+  if (node.op == Op::Iota || (node.op == Op::Constant && is_free(node))) return 0;
+  if (node.op == Op::Constant || is_opaque(node.op) || is_always_root(node.op) || reduced_points(node) > kShortReduction)
+    return static_cast<double>(node.types.empty() ? 0 : node.type().bytes());
+  double largest = 0;
+  for (const Value& operand : node.operands) {
+    const NodeFacts& source = facts[operand.node];
+    const bool is_in_memory = source.region == nullptr || operand.node->types.size() > 1;
+    largest = std::max(largest, is_in_memory ? static_cast<double>(operand.type().bytes()) : source.largest_source_bytes);
+  }
+  return largest;
+}
+
 }  // namespace
 
 bool is_free(const Node& node) {
@@ -119,6 +133,7 @@ GraphFacts gather_facts(const Module& module, const Region& body) {
     const Node& node = *facts.order[position];
     NodeFacts& own = facts.nodes[node.id];
     own.source_bytes = source_bytes(node, facts);
+    own.largest_source_bytes = largest_source_bytes(node, facts);
     const size_t updated = node.op == Op::While ? node.operands.size() : updated_operands(node);
     for (const Value operand : std::span(node.operands).first(updated)) {
       int& overwritten_at = facts.nodes[unshaped(operand).node->id].overwritten_at;

@@ -15,6 +15,9 @@ struct NodeFacts {
   double cost = 0;
   // The bytes that its elements come from, if only elementwise ops and views lie between.
   double source_bytes = 0;
+  // The largest array that it is made from by ops that are cheap to repeat. The differences between all pairs of
+  // points, and any function of them, are far larger than that.
+  double largest_source_bytes = 0;
   int overwritten_at = INT_MAX;  // The position of the first node that would update it in place.
 };
 

@@ -30,6 +30,9 @@ constexpr double kPackedCost = 8;           // Operations that are not worth a k
 constexpr double kRowsPerPacking = 512;     // About how many rows reuse a packed operand.
 
 constexpr double kCheapScalarCost = 6;  // Operations that cost less without vectors than a trip through memory.
+constexpr double kUncachedBytes = 1 << 20;
+constexpr double kExpansion = 16;        // From a node's sources to the node, for it to count as a function of pairs.
+constexpr double kMostRecomputed = 400;  // Operations for each of its elements.
 constexpr int64_t kWorthNotCopying = 1024;  // Bytes.
 
 // A kernel in the making.
@@ -258,6 +261,27 @@ class Fuser final : public Context {
     return (vars_of(*use.indices) >> (group.serial_var + 1)).none();
   }
 
+  // Whether the node is a large function of small arrays, such as one of all pairs of points, that only a few reductions
+  // read. Storing it would make the memory quadratic, and is no faster than computing it for each of them.
+  bool is_better_recomputed(const Node& node, const std::vector<Use>& uses) const {
+    const NodeFacts& facts = facts_[&node];
+    const auto bytes = static_cast<double>(node.type().bytes());
+    if (bytes < kUncachedBytes || bytes < kExpansion * facts.largest_source_bytes) return false;
+    const auto size = static_cast<double>(node.type().size());
+    double evaluations = 0;
+    double repeated = 0;
+    for (const Use& use : uses) {
+      const Group& group = *use.group;
+      const bool in_reduction = (vars_of(*use.indices) >> group.axis_count).any();
+      const bool has_room = std::ssize(group.trips) - group.axis_count <= kReductionVarLimit;
+      if (!in_reduction || !has_room || use.packed || !fits(node, use)) return false;
+      evaluations += use.evaluations;
+      repeated = std::max(repeated, use.repeated);
+    }
+    const auto copies = std::max(static_cast<double>(uses.size()), evaluations / size);
+    return (copies - 1) * facts.cost + repeated <= kMostRecomputed;
+  }
+
   bool should_inline(const Node& node, const std::vector<Use>& uses) const {
     for (const Use& use : uses) {
       const bool divides = node.op == Op::Reshape || node.op == Op::Pad;
@@ -269,6 +293,7 @@ class Fuser final : public Context {
       return std::ranges::all_of(uses, [](const Use& use) { return use.group->size < 2 * kKernelSizeLimit; });
     }
     if (std::ranges::any_of(uses, &Use::direct)) return false;
+    if (is_better_recomputed(node, uses)) return true;
     if (reduced_points(node) > kUnrolledReduction) return uses.size() == 1 && can_host_reduction(node, uses[0]);
 
     const auto size = static_cast<double>(node.type().size());
