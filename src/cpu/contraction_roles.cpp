@@ -63,15 +63,6 @@ void follow_stores(Roles& roles, const kernel::Store& store) {
   roles.rows.erase(roles.rows.begin(), first);
 }
 
-// With few registers, a GEMV for each of a few columns loads a vector for every product. Tiles do better once the
-// columns fill half of a vector, if the long rows are read in order.
-bool suits_narrow_panel(const Roles& roles, const Exprs& columns, const Target& target) {
-  const kernel::Reduction reduction(roles.reduce);
-  return target.registers <= 16 && columns.size() == 1 && 2 * columns[0].extent() >= target.lanes(roles.reduce->type) &&
-         columns[0].extent() > 2 && reduction.points() >= 64 && product(extents_of(roles.rows)) >= 64 &&
-         stride_of(roles.direct[0], reduction.vars.back()) == 1;
-}
-
 }  // namespace
 
 std::optional<Expr> take_step_terms(Linear& index, const Roles& roles) {
@@ -103,8 +94,7 @@ std::optional<Roles> choose_roles(const Kernel& kernel, const Target& target) {
       if (roles.packed.uses(axis.var) && !roles.direct.uses(axis.var)) columns.push_back(axis.var);
     }
     Linear index(roles.direct[0]);
-    if (product(extents_of(roles.rows)) <= kernel::kUnrolledPoints) continue;
-    if (product(extents_of(columns)) <= kernel::kUnrolledPoints && !suits_narrow_panel(roles, columns, target)) continue;
+    if (std::min(product(extents_of(roles.rows)), product(extents_of(columns))) <= kernel::kUnrolledPoints) continue;
     if (!take_step_terms(index, roles)) continue;
     for (Expr column : columns) {
       Roles choice = roles;

@@ -173,8 +173,9 @@ Expr with_prefetch(Expr root, Expr var, int64_t steps) {
 Procedure schedule(const Kernel& whole, const Target& target) {
   if (std::optional<Procedure> tiled = schedule_contraction(whole, target)) return std::move(*tiled);
   const double operations = work_of(whole).total();
-  const Kernel kernel = operations > 8 * kOperationsPerThread ? with_parallel_parts(whole, target) : whole;
-  const std::vector<Loop> loops = choose_loops(kernel, target);
+  Kernel kernel = operations > 8 * kOperationsPerThread ? with_parallel_parts(whole, target) : whole;
+  const std::optional<std::vector<Loop>> tiles = choose_dot_tiles(kernel, target);
+  const std::vector<Loop> loops = tiles ? *tiles : choose_loops(kernel, target);
   if (std::optional<Procedure> streamed = schedule_streaming(kernel, loops, target)) return std::move(*streamed);
 
   Procedure procedure(kernel.pool, kernel.buffer_count);

@@ -57,7 +57,7 @@ Groups device_rows(const Node& node, Groups rows, Grid grid) {
 Combine combine_of(const Node& node) {
   if (node.regions.empty()) return combine_with(Op::Add);
   if (const Op op = combiner_op(node.regions[0]); op != Op::Parameter) return combine_with(op);
-  return [&region = node.regions[0]](Builder& builder, Value a, Value b) {
+  const auto apply = [&region = node.regions[0]](Builder& builder, Value a, Value b) {
     std::vector<Region> copy;
     copy.push_back(builder.region(types_of(region.parameters), [&](Builder& inner, const Values& pair) {
       return inner.inline_region(region, pair);
@@ -65,6 +65,7 @@ Combine combine_of(const Node& node) {
     return builder.node(Op::Map, {a, b}, {a.type()}, {{"dimensions", sequence(a.type().rank())}}, std::move(copy))
         ->result();
   };
+  return {apply};
 }
 
 class Lowering {

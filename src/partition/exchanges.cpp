@@ -42,7 +42,7 @@ Value scatter_parts(Builder& builder, Value x, int64_t dimension, const Groups& 
 }  // namespace
 
 Combine combine_with(Op op) {
-  return [op](Builder& builder, Value a, Value b) { return builder.binary(op, a, b); };
+  return {[op](Builder& builder, Value a, Value b) { return builder.binary(op, a, b); }, true};
 }
 
 Exchanges::Exchanges(Module& module) : module_(module) {}
@@ -98,19 +98,23 @@ Value Exchanges::all_to_all(Builder& builder, Value x, int64_t split, int64_t jo
 }
 
 Value Exchanges::fold(Builder& builder, Value stack, const Groups& groups, const Combine& combine) {
+  // Narrow floats are rounded once, as they are in a reduction on one device.
+  const DType working = combine.is_plain && is_narrow_float(stack.dtype()) ? DType::F32 : stack.dtype();
+  const Ints shape(stack.shape().begin() + 1, stack.shape().end());
   const auto row = [&](int64_t i) {
-    return builder.reshape(builder.slice_along(stack, 0, i, i + 1), {stack.shape().begin() + 1, stack.shape().end()});
+    const Value own = builder.reshape(builder.slice_along(stack, 0, i, i + 1), shape);
+    return builder.convert(own, working);
   };
   Value total = row(0);
   for (int64_t i = 1; i < size_of(groups); ++i) {
     Ints present;
     for (const Ints& group : groups) present.push_back(group[i] >= 0 ? 1 : 0);
-    const Value next = combine(builder, total, row(i));
+    const Value next = combine.apply(builder, total, row(i));
     total = contains(present, 0)
                 ? builder.select(builder.convert(per_device(builder, present), DType::Bool), next, total)
                 : next;
   }
-  return total;
+  return builder.convert(total, stack.dtype());
 }
 
 Value Exchanges::reduce_scatter(Builder& builder, Value x, int64_t dimension, const Groups& groups,

@@ -7,7 +7,10 @@
 
 namespace canter::partition {
 
-using Combine = std::function<Value(Builder&, Value, Value)>;
+struct Combine {
+  std::function<Value(Builder&, Value, Value)> apply;
+  bool is_plain = false;  // It is one op, which takes any element type.
+};
 
 Combine combine_with(Op op);
 
