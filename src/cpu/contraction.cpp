@@ -21,6 +21,8 @@ using kernel::Linear;
 using kernel::round_up;
 using kernel::Substitution;
 
+constexpr int64_t kLineBytes = 64;
+
 class ContractionBuilder {
  public:
   ContractionBuilder(const Kernel& kernel, const Roles& roles, const Target& target)
@@ -50,8 +52,10 @@ class ContractionBuilder {
     const Expr slab = loop_var(pool_, ceil_div(block_rows_, slab_rows));
     const Expr rows_left = kernel::min_index(-first_row_ + rows_, block_rows_) - slab * slab_rows;
     const Expr slab_size = kernel::clamp_index(rows_left, 0, slab_rows);
-    const Lookahead ahead = look_ahead(task);
-    Block each_slab = multiply(slab * slab_rows, slab_size, ahead, slab * (slab_rows / tile_ * ahead.each));
+    const std::optional<Lookahead> rows_ahead = look_ahead_in_rows(first_row_ + slab * slab_rows, slab_rows);
+    const Lookahead ahead = rows_ahead ? *rows_ahead : look_ahead(task);
+    const Expr prefetched = rows_ahead ? pool_.index(0) : slab * (slab_rows / tile_ * ahead.each);
+    Block each_slab = multiply(slab * slab_rows, slab_size, ahead, prefetched);
     const Expr is_last = floor_div(step_block_ + 1, step_block_.extent());
     append(each_slab, finish(first_row_ + slab * slab_rows, slab_rows, slab_size, is_last));
 
@@ -167,7 +171,30 @@ class ContractionBuilder {
     int64_t each = 0;
     int64_t last = 0;
     Block writing;
+    Expr start;  // The byte of the source that the table's offsets count from, if not the first.
   };
+
+  // A tall operand with short rows, each used for one narrow panel, streams past faster than the hardware prefetches
+  // the rows of a tile. So the slab's tiles prefetch those that come a little later, which lie in one run.
+  std::optional<Lookahead> look_ahead_in_rows(Expr first_row, int64_t slab_rows) {
+    const int64_t bytes = bytes_of(type_);
+    const bool is_tall = rows_ > kMostRows && roles_.direct->ints[0] * bytes > 2 * target_.cache_bytes;
+    const bool is_dense = roles_.rows.size() == 1 && stride_of(roles_.direct[0], roles_.rows[0]) == steps_;
+    if (!is_tall || !is_dense || step_block_.is(Kind::Var) || roles_.column.extent() > 2 * pitch_) return std::nullopt;
+
+    Lookahead ahead{.source = static_cast<int>(roles_.direct->imm), .shift = 0};
+    while ((tile_ * bytes << (ahead.shift + 1)) <= kLineBytes) ++ahead.shift;
+    ahead.each = ceil_div(steps_, int64_t{1} << ahead.shift);
+    ahead.last = (slab_rows / tile_ - 1) * ahead.each;
+    const Expr entry = pool_.fresh_var(ahead.last + ahead.each);
+    ahead.table = procedure_.add_scratch(entry.extent() * 8);
+    const Expr offset = entry * (tile_ * bytes << ahead.shift);
+    ahead.writing = build_nest(target_, {{entry, lanes_within(entry.extent())}}, {store(ahead.table, entry, offset)}).loops();
+    Linear row_start(roles_.direct[0]);
+    take_step_terms(row_start, roles_);
+    ahead.start = localize(first_row + int64_t{2} * tile_, {})(row_start.build()) * bytes;
+    return ahead;
+  }
 
   Lookahead look_ahead(Expr task) {
     const Expr source = largest_load(roles_.packed);
@@ -225,7 +252,7 @@ class ContractionBuilder {
                                       {row_table_, Scalar::I64, first},
                                       {step_table_, Scalar::I64, skipped_steps_},
                                       {header_, Scalar::I64, zero},
-                                      {ahead.source, Scalar::I8, zero},
+                                      {ahead.source, Scalar::I8, ahead.start ? ahead.start : zero},
                                       {ahead.table, Scalar::I64, done}}};
     return {header, call};
   }

@@ -163,7 +163,7 @@ int64_t grain_for(int64_t tasks, double operations) {
 Expr with_prefetch(Expr root, Expr var, int64_t steps) {
   kernel::Substitution later(var, var + steps);
   return kernel::Substitution([&](Expr node, std::span<const Expr> args) -> Expr {
-    if (!is_load(node)) return {};
+    if (!is_load(node) || args.size() > 1) return {};
     const bool far = node[0].uses(var) && std::abs(stride_of(node[0], var).value_or(kLine)) >= kLine / 2;
     if (!far || node->ints[0] * bytes_of(node->type) < kCachedBytes) return {};
     return make(node->kind, node->type, std::array{args[0], later(node[0])}, node->imm, node->ints);
@@ -174,9 +174,10 @@ Procedure schedule(const Kernel& whole, const Target& target) {
   if (std::optional<Procedure> tiled = schedule_contraction(whole, target)) return std::move(*tiled);
   const double operations = work_of(whole).total();
   Kernel kernel = operations > 8 * kOperationsPerThread ? with_parallel_parts(whole, target) : whole;
-  const std::optional<std::vector<Loop>> tiles = choose_dot_tiles(kernel, target);
+  const std::optional<std::vector<Loop>> tiles = tile_few_columns(kernel, target);
   const std::vector<Loop> loops = tiles ? *tiles : choose_loops(kernel, target);
-  if (std::optional<Procedure> streamed = schedule_streaming(kernel, loops, target)) return std::move(*streamed);
+  std::optional<Procedure> streamed = tiles ? std::nullopt : schedule_streaming(kernel, loops, target);
+  if (streamed) return std::move(*streamed);
 
   Procedure procedure(kernel.pool, kernel.buffer_count);
   const std::optional<Nest> kept = nest_with_kept_row(kernel, loops, target, procedure);

@@ -18,8 +18,8 @@ Block schedule_inline(const kernel::Kernel& kernel, const Target& target, bool s
 // The lanes and copies for each of the kernel's axes, in the general schedule.
 std::vector<Loop> choose_loops(const kernel::Kernel& kernel, const Target& target);
 
-// The same for a product with a few columns and a long K, if the kernel is one. It reorders the kernel's axes.
-std::optional<std::vector<Loop>> choose_dot_tiles(kernel::Kernel& kernel, const Target& target);
+// The same for a product with a few columns, if the kernel is one. It changes the kernel's axes to suit.
+std::optional<std::vector<Loop>> tile_few_columns(kernel::Kernel& kernel, const Target& target);
 
 // A sum of products over many rows and columns, in register tiles over a packed operand.
 std::optional<Procedure> schedule_contraction(const kernel::Kernel& kernel, const Target& target);

@@ -300,6 +300,7 @@ Stores use_whole_vectors(const Stores& stores, const Target& target) {
     const int64_t stride = args.size() > 1 ? stride_of_lanes(args[1]).value_or(0) : 0;
     if (stride == 1 || (stride == 8 && node.is(Kind::LoadNibble)))
       places.push_back(args[1] - node.pool().lane(args[1]->lanes) * stride);
+    if (node->ints.size() > 2) places = {args[0], args[1]};  // A byte of another buffer.
     const Expr load = with_arguments(node, places);
     if (load.is(Kind::LoadNibble)) return unmasked_nibbles(load) & 15;
     return load.is(Kind::Load) && load->lanes > 1 && !is_contiguous(load[0]) ? load_near(load) : load;

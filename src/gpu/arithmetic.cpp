@@ -237,6 +237,11 @@ Expr expand_for_gpu(Expr node) {
   switch (node->kind) {
     case Kind::Math: return kernel::expand_portably(node);
     case Kind::Scale: return kernel::expand_scale(node);
+    // Without AVX-512, lavapipe rounds no f64 above 2^24, and drops the sign of a zero.
+    case Kind::Floor:
+    case Kind::Ceil:
+    case Kind::Trunc:
+    case Kind::RoundEven: return node->type == Scalar::F64 ? kernel::expand_rounding(node) : Expr();
     // Drivers need not keep the subnormals of f16, or round to it in any one way.
     case Kind::HalfToFloat: return kernel::decode_bits(DType::F16, node[0]);
     case Kind::FloatToHalf: return kernel::encode_bits(DType::F16, node[0]);

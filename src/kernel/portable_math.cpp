@@ -203,4 +203,15 @@ int64_t most_trips(Expr node) {
   return trips;
 }
 
+Expr expand_rounding(Expr node) {
+  const Expr x = node[0];
+  const Expr whole_from = pick(x, 0x1p23, 0x1p52);
+  const Expr nearest = with_sign_of((abs(x) + whole_from) - whole_from, x);
+  Expr rounded = nearest;
+  if (node.is(Kind::Floor)) rounded = select(nearest > x, nearest - x.like(1), nearest);
+  if (node.is(Kind::Ceil)) rounded = select(nearest < x, nearest + x.like(1), nearest);
+  if (node.is(Kind::Trunc)) rounded = select(abs(nearest) > abs(x), abs(nearest) - x.like(1), nearest);
+  return select(abs(x) < whole_from, with_sign_of(abs(rounded), x), x);
+}
+
 }  // namespace canter::kernel

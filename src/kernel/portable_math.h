@@ -14,4 +14,7 @@ Expr huge_angle(Expr node);
 // The most trips that the loops of a Math node take.
 int64_t most_trips(Expr node);
 
+// A Floor, Ceil, Trunc or RoundEven node, in additions.
+Expr expand_rounding(Expr node);
+
 }  // namespace canter::kernel

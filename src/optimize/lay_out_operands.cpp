@@ -11,6 +11,7 @@ namespace {
 
 constexpr int64_t kFewColumns = 8;  // Up to here a product is a few GEMVs side by side.
 constexpr int64_t kLongRun = 32;    // Elements that lie together, which is enough for vectors and for the caches.
+constexpr int64_t kLongK = 128;  // Pays for summing a vector's lanes for each result.
 constexpr int64_t kWorthCopying = 32;  // Uses of each element.
 
 // One operand of a DotGeneral, and the roles of its dimensions.
@@ -74,9 +75,11 @@ std::optional<Values> lay_out(Builder& builder, Node& dot) {
   const int64_t rows = operands[1 - small].size_of(operands[1 - small].free);
   if (k < kLongRun || rows < kWorthCopying || dot.attributes.flag("pairs")) return std::nullopt;
 
-  // Dot products of long rows with a few columns run along K in both operands.
+  // With a few columns, vectors run across them if they fill one, and otherwise along K if that is long.
   if (columns <= kFewColumns) {
-    if (operands[1 - small].ends_with_k() && !operands[small].ends_with_k()) copy_operand(builder, dot, small, true);
+    const bool is_along_k = columns < kFewColumns && (k >= kLongK || columns < kFewColumns / 2);
+    if (is_along_k && operands[1 - small].ends_with_k() && !operands[small].ends_with_k())
+      copy_operand(builder, dot, small, true);
     return std::nullopt;
   }
 
