@@ -54,7 +54,8 @@ class Outcome:
             f"under {VERY_SLOW}x": min(self.ratios) < VERY_SLOW,
             f"under {SLOW}x": min(self.ratios) < SLOW,
             "holds more memory": any(
-                figures.canter_bytes > MEMORY_MARGIN * figures.xla_bytes + MEMORY_SLACK_BYTES for figures in self.compared
+                figures.canter_bytes > MEMORY_MARGIN * figures.xla_bytes + MEMORY_SLACK_BYTES
+                for figures in self.compared
             ),
         }
         return [fault for fault, holds in found.items() if holds]

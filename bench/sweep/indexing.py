@@ -52,7 +52,9 @@ def update(dice: Dice) -> Program:
     def apply(x: Array, updates: Array, at: Array) -> Array:
         return getattr(x.at[(slice(None),) * axis + (at,)], method)(updates)
 
-    return Program(apply, (dice.array(shape, dtype), updates, dice.indices(shape[axis], count)), f"{method}, axis {axis}")
+    return Program(
+        apply, (dice.array(shape, dtype), updates, dice.indices(shape[axis], count)), f"{method}, axis {axis}"
+    )
 
 
 @family

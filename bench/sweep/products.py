@@ -58,7 +58,9 @@ def einsum(dice: Dice) -> Program:
     per_row = np.prod([extents[letter] for letter in "b" + batch])
     n, k = (np.prod([extents[letter] for letter in letters]) for letters in (columns, summed))
     extents["a"] = dice.long(per_row, max(n * k / DENSITY, n, k))
-    lhs, rhs, out = ("".join(dice.shuffled(x + y + batch)) for x, y in ((rows, summed), (columns, summed), (rows, columns)))
+    lhs, rhs, out = (
+        "".join(dice.shuffled(x + y + batch)) for x, y in ((rows, summed), (columns, summed), (rows, columns))
+    )
     dtype = dice.pick(WIDE_FLOATS)
     arguments = tuple(dice.array(tuple(extents[letter] for letter in side), dtype) for side in (lhs, rhs))
     return Program(lambda a, b: jnp.einsum(f"{lhs},{rhs}->{out}", a, b), arguments, f"{lhs},{rhs}->{out}")

@@ -110,7 +110,8 @@ class LoopChooser {
     const int64_t extent = vector.var.extent();
     const int lanes = std::min(vector.lanes, static_cast<int>(std::bit_floor(static_cast<uint64_t>(extent))));
     const int64_t vectors = ceil_div(extent, lanes);
-    if (extent % vector.lanes == 0 || vectors > kernel::kUnrolledPoints || size_ * copies * vectors > kMostOverlappedCode)
+    if (extent % vector.lanes == 0 || vectors > kernel::kUnrolledPoints ||
+        size_ * copies * vectors > kMostOverlappedCode)
       return;
     vector = {.var = vector.var, .lanes = lanes, .copies = static_cast<int>(vectors), .overlaps = true};
   }

@@ -189,7 +189,8 @@ class ContractionBuilder {
     const Expr entry = pool_.fresh_var(ahead.last + ahead.each);
     ahead.table = procedure_.add_scratch(entry.extent() * 8);
     const Expr offset = entry * (tile_ * bytes << ahead.shift);
-    ahead.writing = build_nest(target_, {{entry, lanes_within(entry.extent())}}, {store(ahead.table, entry, offset)}).loops();
+    ahead.writing =
+        build_nest(target_, {{entry, lanes_within(entry.extent())}}, {store(ahead.table, entry, offset)}).loops();
     Linear row_start(roles_.direct[0]);
     take_step_terms(row_start, roles_);
     ahead.start = localize(first_row + int64_t{2} * tile_, {})(row_start.build()) * bytes;

@@ -20,7 +20,7 @@ using kernel::Kernel;
 
 constexpr int64_t kLeastVectorsOfK = 12;  // To pay for summing each accumulator's lanes.
 constexpr int kMostRowsAlong = 4;         // Each row is a stream for the prefetcher to follow.
-constexpr int kAccumulatorsAcross = 12;  // As many as fit in 16 registers.
+constexpr int kAccumulatorsAcross = 12;   // As many as fit in 16 registers.
 constexpr int kMostCode = 1000;           // Instructions in all the copies.
 
 struct Product {
@@ -45,17 +45,9 @@ std::optional<Product> find_product(const Kernel& kernel) {
   Product product = {term[0], term[1], own_axis(kernel, term[0], term[1]), own_axis(kernel, term[1], term[0]),
                      reduction.vars.back()};
   if (!product.row || !product.column) return std::nullopt;
-  if (product.row.extent() < product.column.extent()) product = {term[1], term[0], product.column, product.row, product.k};
+  if (product.row.extent() < product.column.extent())
+    product = {term[1], term[0], product.column, product.row, product.k};
   return stride_of(product.a[0], product.k) == 1 ? std::optional(product) : std::nullopt;
-}
-
-// Makes `inner` the kernel's last axes, and returns the loops of all.
-std::vector<Loop> with_innermost(Kernel& kernel, const std::vector<Loop>& inner) {
-  for (const Loop& loop : inner) std::erase_if(kernel.axes, [&](const Axis& axis) { return axis.var == loop.var; });
-  std::vector<Loop> loops;
-  for (const Axis& axis : kernel.axes) loops.push_back({axis.var});
-  for (const Loop& loop : inner) kernel.axes.push_back({loops.emplace_back(loop).var});
-  return loops;
 }
 
 // The rows and columns of the tile that fits the registers and takes the fewest instructions.

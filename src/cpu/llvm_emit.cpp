@@ -22,7 +22,7 @@ using llvm::Value;
 using Values = std::vector<Value*>;
 using Form = Statement::Form;
 
-constexpr int kSecondLevel = 2;  // The cache to prefetch into, as LLVM counts.
+constexpr int kSecondLevel = 2;        // The cache to prefetch into, as LLVM counts.
 constexpr int64_t kNearElements = 64;  // Past the ends of a buffer. Few loads are that close to one.
 
 class Emitter {

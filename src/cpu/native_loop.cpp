@@ -133,7 +133,8 @@ Statement NativeLoop::translate(const plan::Step& step, const Target& target, Pr
 
   const bool loops = step.kind == StepKind::While;
   const Expr value = load(buffers[0], loops || step.bytes == 1 ? Scalar::I8 : Scalar::I32, 1, pool.index(0), true);
-  Statement statement{.form = loops ? Form::While : Form::Case, .value = loops ? unequal(value, value.like(0)) : unsigned_cast(value, Scalar::I32)};
+  Statement statement{.form = loops ? Form::While : Form::Case,
+                      .value = loops ? unequal(value, value.like(0)) : unsigned_cast(value, Scalar::I32)};
   for (const auto& body : step.bodies) {
     Block& block = statement.bodies.emplace_back();
     for (const plan::Step& inner : body) block.push_back(translate(inner, target, procedure));

@@ -130,7 +130,8 @@ class VectorExpander final : public kernel::Expander {
     // The loads of a short one are then neighbours, which shuffles can share.
     const int size = kernel::code_size(Exprs(reduction.combined.begin(), reduction.combined.end())) +
                      kernel::code_size(Exprs(reduction.values.begin(), reduction.values.end()));
-    const bool unrolls = options_.scalar || (lanes > 1 && reduction.points() * std::ssize(copies) * size <= kMostUnrolledCode);
+    const bool unrolls =
+        options_.scalar || (lanes > 1 && reduction.points() * std::ssize(copies) * size <= kMostUnrolledCode);
     for (Expr var : reduction.vars) {
       const Loop loop{var, 1, unrolls ? static_cast<int>(var.extent()) : 1};
       const Pieces pieces(var, loop.copies);

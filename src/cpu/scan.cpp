@@ -75,7 +75,8 @@ class ScanBuilder {
 
  private:
   Compensated combine(Compensated carry, Expr x) const {
-    return compensates_ ? combine_compensated(op_, carry, x) : Compensated{binary(op_, carry.total, x), carry.error};
+    return compensates_ ? combine_compensated(op_, carry, x, target_.fused)
+                        : Compensated{binary(op_, carry.total, x), carry.error};
   }
 
   // Scans the values of one line's `piece` in place, and returns the carry after them.

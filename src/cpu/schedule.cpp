@@ -152,6 +152,14 @@ void share_out(Procedure& procedure, const Nest& nest, size_t depth, double oper
 
 }  // namespace
 
+std::vector<Loop> with_innermost(Kernel& kernel, const std::vector<Loop>& inner) {
+  for (const Loop& loop : inner) std::erase_if(kernel.axes, [&](const Axis& axis) { return axis.var == loop.var; });
+  std::vector<Loop> loops;
+  for (const Axis& axis : kernel.axes) loops.push_back({axis.var});
+  for (const Loop& loop : inner) kernel.axes.push_back({loops.emplace_back(loop).var});
+  return loops;
+}
+
 bool is_worth_threads(double operations) { return operations >= 2 * kOperationsPerThread; }
 
 int64_t grain_for(int64_t tasks, double operations) {
@@ -174,7 +182,8 @@ Procedure schedule(const Kernel& whole, const Target& target) {
   if (std::optional<Procedure> tiled = schedule_contraction(whole, target)) return std::move(*tiled);
   const double operations = work_of(whole).total();
   Kernel kernel = operations > 8 * kOperationsPerThread ? with_parallel_parts(whole, target) : whole;
-  const std::optional<std::vector<Loop>> tiles = tile_few_columns(kernel, target);
+  std::optional<std::vector<Loop>> tiles = tile_few_columns(kernel, target);
+  if (!tiles) tiles = tile_short_rows(kernel, target);
   const std::vector<Loop> loops = tiles ? *tiles : choose_loops(kernel, target);
   std::optional<Procedure> streamed = tiles ? std::nullopt : schedule_streaming(kernel, loops, target);
   if (streamed) return std::move(*streamed);

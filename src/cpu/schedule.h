@@ -21,6 +21,12 @@ std::vector<Loop> choose_loops(const kernel::Kernel& kernel, const Target& targe
 // The same for a product with a few columns, if the kernel is one. It changes the kernel's axes to suit.
 std::optional<std::vector<Loop>> tile_few_columns(kernel::Kernel& kernel, const Target& target);
 
+// The same for a kernel whose innermost axes are each too short for a vector.
+std::optional<std::vector<Loop>> tile_short_rows(kernel::Kernel& kernel, const Target& target);
+
+// Makes `inner` the kernel's last axes, and returns the loops of all.
+std::vector<Loop> with_innermost(kernel::Kernel& kernel, const std::vector<Loop>& inner);
+
 // A sum of products over many rows and columns, in register tiles over a packed operand.
 std::optional<Procedure> schedule_contraction(const kernel::Kernel& kernel, const Target& target);
 

@@ -106,7 +106,8 @@ std::optional<Procedure> schedule_streaming(const Kernel& kernel, const std::vec
   if (reduction.op == Kind::Add && is_real(reduce->type) && reduction.points() > kLongestPlainSum) {
     const int errors = procedure.add_scratch(product(strip_shape) * bytes_of(reduce->type));
     const kernel::Compensated before = {so_far, load(errors, reduce->type, product(strip_shape), position, true)};
-    const kernel::Compensated after = kernel::combine_compensated(Kind::Add, before, with_rows(so_far.like(-0.0)));
+    const kernel::Compensated after =
+        kernel::combine_compensated(Kind::Add, before, with_rows(so_far.like(-0.0)), target.fused);
     start.push_back({errors, position, so_far.like(0), always});
     advance = {{totals, position, after.total, always}, {errors, position, after.error, always}};
   }

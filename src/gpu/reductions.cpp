@@ -14,9 +14,9 @@ using kernel::Copies;
 using kernel::Copy;
 using kernel::Reduction;
 
-constexpr int64_t kAlwaysInOrder = 4096;  // Points, for a combiner that may not be associative.
+constexpr int64_t kAlwaysInOrder = 4096;   // Points, for a combiner that may not be associative.
 constexpr int64_t kLongestPlainSum = 256;  // Points. A longer one is cascaded.
-constexpr int64_t kFanIn = 16;            // How many totals one member combines.
+constexpr int64_t kFanIn = 16;             // How many totals one member combines.
 
 // `copy` with `vars` at the digits of `position`.
 Copy at_position(Copy copy, std::span<const Expr> vars, Expr position) {

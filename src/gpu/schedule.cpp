@@ -91,8 +91,8 @@ kernel::Stores with_compensation(const Kernel& kernel, int64_t steps, Shader& sh
   const int error = shader.add_array({false, scan->type, 1});
   const Expr place = kernel.pool->index(0);
   shader.body.push_back({.stores = {shader.write(error, place, scan.like(0))}});
-  const kernel::Compensated next =
-      kernel::combine_compensated(static_cast<Kind>(scan->imm), {scan[0], shader.read(error, place)}, scan[1]);
+  const kernel::Compensated next = kernel::combine_compensated(
+      static_cast<Kind>(scan->imm), {scan[0], shader.read(error, place)}, scan[1], /*has_fma=*/false);
   totals.value = next.total;
   return {totals, shader.write(error, place, next.error)};
 }

@@ -111,7 +111,8 @@ bool join_short_rows(Kernel& kernel) {
   const Exprs roots = roots_of(kernel.stores);
   const Exprs others = post_order(roots, [&](Expr node) { return !is_row_test(node, outer, inner); });
   Exprs checked;
-  std::ranges::remove_copy_if(others, std::back_inserter(checked), [&](Expr node) { return is_row_test(node, outer, inner); });
+  std::ranges::remove_copy_if(others, std::back_inserter(checked),
+                              [&](Expr node) { return is_row_test(node, outer, inner); });
   if (!move_together(kernel, checked, outer, inner)) return false;
 
   const Expr joined = kernel.pool->fresh_var(outer.extent() * length);

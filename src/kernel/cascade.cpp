@@ -6,7 +6,8 @@
 namespace canter::kernel {
 namespace {
 
-constexpr int64_t kMostTerms = 256;   // For one accumulator.
+constexpr int64_t kMostTerms = 256;   // For one accumulator of the innermost level.
+constexpr int64_t kMostSums = 64;     // The same for outer levels, which cost next to nothing.
 constexpr int64_t kFewestTerms = 16;  // That pay for starting from zero and adding up.
 
 }  // namespace
@@ -15,18 +16,22 @@ Expr Cascade::add_loop(int64_t count) {
   Pool& pool = identity_.pool();
   if (count == 1) return pool.index(0);
   const bool rounds = op_ == Kind::Add && is_real(identity_->type);
-  const bool starts_level = rounds && terms_ * count > kMostTerms && terms_ >= kFewestTerms;
-  if (starts_level) terms_ = 1;
-  if (!rounds || terms_ * count <= kMostTerms) {
+  const auto limit = [&] { return has_levels_ ? kMostSums : kMostTerms; };
+  const bool starts_level = rounds && terms_ * count > limit() && terms_ >= kFewestTerms;
+  if (starts_level) {
+    terms_ = 1;
+    has_levels_ = true;
+  }
+  if (!rounds || terms_ * count <= limit()) {
     terms_ *= rounds ? count : 1;
     return loops_.emplace_back(Loop{pool.fresh_var(count), pool.index(count), starts_level}).counter;
   }
-  const int64_t length = part_length(count, kMostTerms / terms_);
+  // The loop is cut into runs that fill the level.
+  const int64_t length = part_length(count, limit() / terms_);
   const size_t inner = loops_.size();
   const Expr offset = loops_.emplace_back(Loop{pool.fresh_var(length), {}, starts_level}).counter;
-  const int64_t runs = ceil_div(count, length);
-  terms_ = runs;
-  const Expr first = loops_.emplace_back(Loop{pool.fresh_var(runs), pool.index(runs), true}).counter * length;
+  terms_ *= length;
+  const Expr first = add_loop(ceil_div(count, length)) * length;
   loops_[inner].count = min_index(-first + count, length);
   return min_index(first + offset, count - 1);
 }

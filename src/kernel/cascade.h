@@ -32,6 +32,7 @@ class Cascade {
   Expr identity_;
   std::vector<Loop> loops_;  // From the innermost.
   int64_t terms_ = 1;        // That the outermost level's accumulators take.
+  bool has_levels_ = false;  // More than one.
 };
 
 }  // namespace canter::kernel

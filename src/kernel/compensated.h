@@ -14,7 +14,7 @@ struct Compensated {
   Expr error;
 };
 
-// `before` combined with `x`, by Add or Mul.
-Compensated combine_compensated(Kind op, Compensated before, Expr x);
+// `before` combined with `x`, by Add or Mul. `has_fma` says that MulAdd is sure to round only once.
+Compensated combine_compensated(Kind op, Compensated before, Expr x, bool has_fma);
 
 }  // namespace canter::kernel

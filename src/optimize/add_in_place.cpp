@@ -29,7 +29,8 @@ class InPlaceAdder {
   std::optional<Values> visit(Builder& builder, Node& node) {
     order_.emplace(&node, order_.size());
     sparse_.visit(builder, node);
-    if (node.op == Op::Scatter && combiner_op(node.regions[0]) == Op::Add) follow_carry(node.operands[0], node.result());
+    if (node.op == Op::Scatter && combiner_op(node.regions[0]) == Op::Add)
+      follow_carry(node.operands[0], node.result());
     if ((node.op != Op::Add && node.op != Op::Subtract) || node.type().dtype == DType::Bool) return std::nullopt;
 
     Value target = node.operands[0];

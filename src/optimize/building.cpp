@@ -8,7 +8,9 @@ Region copy_region(Builder& builder, const Region& region) {
   });
 }
 
-Value stored(Builder& builder, Value value) { return builder.op(Op::Reshape, {value}, value.type(), {{"stored", true}}); }
+Value stored(Builder& builder, Value value) {
+  return builder.op(Op::Reshape, {value}, value.type(), {{"stored", true}});
+}
 
 Value repeated_scalar(Builder& builder, Value value) {
   const Node& node = *value.node;

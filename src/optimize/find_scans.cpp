@@ -122,8 +122,11 @@ class WindowLowering {
     padding[2 * window.dimension] = window.low;
     padding[2 * window.dimension + 1] = window.high;
     shape[window.dimension] = (positions(x, window) - 1) / window.stride + 1;
-    const Attributes attributes = {{"window_dimensions", sizes}, {"window_strides", strides}, {"padding", padding},
-                                   {"base_dilations", ones},     {"window_dilations", ones}};
+    const Attributes attributes = {{"window_dimensions", sizes},
+                                   {"window_strides", strides},
+                                   {"padding", padding},
+                                   {"base_dilations", ones},
+                                   {"window_dilations", ones}};
     return builder_
         .node(Op::ReduceWindow, {x, init_}, {Type(x.dtype(), shape)}, attributes, {builder_.combiner(op_, x.dtype())})
         ->result();

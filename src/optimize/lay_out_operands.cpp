@@ -9,9 +9,9 @@
 namespace canter {
 namespace {
 
-constexpr int64_t kFewColumns = 8;  // Up to here a product is a few GEMVs side by side.
-constexpr int64_t kLongRun = 32;    // Elements that lie together, which is enough for vectors and for the caches.
-constexpr int64_t kLongK = 128;  // Pays for summing a vector's lanes for each result.
+constexpr int64_t kFewColumns = 8;     // Up to here a product is a few GEMVs side by side.
+constexpr int64_t kLongRun = 32;       // Elements that lie together, which is enough for vectors and for the caches.
+constexpr int64_t kLongK = 128;        // Pays for summing a vector's lanes for each result.
 constexpr int64_t kWorthCopying = 32;  // Uses of each element.
 
 // One operand of a DotGeneral, and the roles of its dimensions.

@@ -45,6 +45,7 @@ void optimize(Module& module, Processor processor, Dump& dump) {
       {"lower-convolutions", lower_convolutions, {Convolution}},
       {"lay-out-operands", lay_out_operands, {DotGeneral}},
       {"split-reductions", split_reductions, {Reduce, DotGeneral}},
+      {"choose-updates", choose_updates, {Scatter, DynamicUpdateSlice}},
       {"rewrite-updates", rewrite_updates, {Scatter, DynamicUpdateSlice}},
       {"hoist-invariants", hoist_invariants, {While}},
   };

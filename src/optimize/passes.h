@@ -52,8 +52,11 @@ void lay_out_operands(Module& module);
 // A long reduction is done in parts, which threads can share and which round less.
 void split_reductions(Module& module);
 
-// A choice between an array and an update of it becomes a choice of update. An update of most of an array, from
-// that array's own elements, becomes a new array. Very many updates of a small array are summed in parts.
+// A choice between an array and an update of it becomes an update that changes nothing where it is not chosen.
+void choose_updates(Module& module);
+
+// An update of most of an array, from that array's own elements, becomes a new array. Very many updates of a small
+// array are summed in parts.
 void rewrite_updates(Module& module);
 
 // Moves out of loops what does not change in them, unless it would take much more memory than what it is made from.

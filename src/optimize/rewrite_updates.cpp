@@ -16,30 +16,6 @@ constexpr int64_t kFewestParts = 8;
 constexpr int64_t kUpdatesPerElement = 64;  // In a part, on average, if there are enough for more parts than that.
 constexpr int64_t kShortestPart = 1024;     // Updated elements.
 
-// select(c, update(x), x) is x with an update that changes nothing unless c holds.
-std::optional<Values> choose_update(Builder& builder, const Node& choice) {
-  for (const size_t side : {1, 2}) {
-    const Node& update = *choice.operands[side].node;
-    const bool scatters = update.op == Op::Scatter && update.types.size() == 1 &&
-                          is_signed(update.operands[1].dtype()) &&
-                          !update.attributes.ints("scatter_dims_to_operand_dims").empty();
-    if ((!scatters && update.op != Op::DynamicUpdateSlice) || update.operands[0] != choice.operands[3 - side]) continue;
-    Value wanted = repeated_scalar(builder, choice.operands[0]);
-    if (!wanted) continue;
-    if (side == 2) wanted = builder.unary(Op::Not, wanted);
-
-    Values operands = update.operands;
-    const Value otherwise = scatters ? builder.splat(operands[1].type(), -1)
-                                     : builder.dynamic_slice(operands[0], Values(operands.begin() + 2, operands.end()),
-                                                             operands[1].shape());
-    operands[1] = builder.select(builder.broadcast(wanted, otherwise.shape(), {}), operands[1], otherwise);
-    std::vector<Region> regions;
-    if (scatters) regions.push_back(copy_region(builder, update.regions[0]));
-    return Values{builder.node(update.op, operands, update.types, update.attributes, std::move(regions))->result()};
-  }
-  return std::nullopt;
-}
-
 bool is_made_from(Value value, Value source) {
   std::vector<Value> stack = {value};
   for (std::unordered_set<const Node*> seen; !stack.empty() && seen.size() < 256;) {
@@ -105,7 +81,8 @@ std::optional<Values> scatter_in_parts(Builder& builder, const Node& node) {
     return std::nullopt;
   }
   const int64_t part_size = std::max(kUpdatesPerElement * node.type().size(), kShortestPart);
-  const int64_t wanted = is_float(updates.dtype()) && !chooses ? std::max(count / part_size, kFewestParts) : kFewestParts;
+  const int64_t wanted =
+      is_float(updates.dtype()) && !chooses ? std::max(count / part_size, kFewestParts) : kFewestParts;
   const int64_t length = part_length(updates.shape()[0], (updates.shape()[0] + wanted - 1) / wanted);
   const Value zero = builder.splat({updates.dtype(), {}}, -0.0);
   const Value cut_indices = cut(builder, indices, 0, length, builder.splat({indices.dtype(), {}}, -1));
@@ -129,7 +106,6 @@ std::optional<Values> scatter_in_parts(Builder& builder, const Node& node) {
 
 void rewrite_updates(Module& module) {
   rewrite(module, [](Builder& builder, Node& node) -> std::optional<Values> {
-    if (node.op == Op::Select) return choose_update(builder, node);
     if (node.op != Op::Scatter && node.op != Op::DynamicUpdateSlice) return std::nullopt;
     if (std::optional<Values> whole = update_out_of_place(builder, node)) return whole;
     return node.op == Op::Scatter ? scatter_in_parts(builder, node) : std::nullopt;

@@ -52,7 +52,8 @@ std::optional<Values> split_reduce(Builder& builder, const Node& node) {
   const int64_t row = product(Ints(x.shape().begin() + dimension + 1, x.shape().end()));
   if (dimensions.size() == 1 && row > 1 && row < 2 * kRowsSideBySide && row % kRowsSideBySide != 0) {
     const int64_t runs = steps_in_part((x.shape()[dimension] + kRowsSideBySide - 1) / kRowsSideBySide, kRowsSideBySide);
-    parts = cut(builder, cut(builder, x, dimension, runs * kRowsSideBySide, identity), dimension + 1, kRowsSideBySide, identity);
+    parts = cut(builder, cut(builder, x, dimension, runs * kRowsSideBySide, identity), dimension + 1, kRowsSideBySide,
+                identity);
     second.push_back(dimension + 1);
   }
   const Value partial = stored(builder, builder.reduce(op, parts, identity, first));
@@ -80,7 +81,8 @@ std::optional<Values> split_dot(Builder& builder, const Node& node) {
         concatenated({summed[0]}, after_cut(node.attributes.ints(side + "_batching_dimensions"), summed[0])));
   }
   const Type type(node.type().dtype, concatenated({(extent + length - 1) / length}, node.type().shape));
-  return Values{builder.reduce(Op::Add, stored(builder, builder.op(Op::DotGeneral, operands, type, attributes)), zero, {0})};
+  return Values{
+      builder.reduce(Op::Add, stored(builder, builder.op(Op::DotGeneral, operands, type, attributes)), zero, {0})};
 }
 
 }  // namespace

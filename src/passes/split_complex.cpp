@@ -27,7 +27,8 @@ Value pairs_of(Value x, int64_t index) {
   Ints start(x.shape().size(), 0);
   start.push_back(index);
   const bool is_part = slice.operands[0].shape() == concatenated(x.shape(), {2}) &&
-                       slice.type().shape == concatenated(x.shape(), {1}) && slice.attributes.ints("start_indices") == start;
+                       slice.type().shape == concatenated(x.shape(), {1}) &&
+                       slice.attributes.ints("start_indices") == start;
   return is_part && x.node->attributes.entries().empty() ? slice.operands[0] : Value();
 }
 
@@ -146,7 +147,8 @@ class Splitter {
     }
     // The result's parts follow the smaller operand's free dimensions.
     const Type type = real_type(node_.type());
-    const int64_t lhs_kept = node_.operands[0].type().rank() - std::ssize(node_.attributes.ints("lhs_contracting_dimensions"));
+    const int64_t lhs_kept =
+        node_.operands[0].type().rank() - std::ssize(node_.attributes.ints("lhs_contracting_dimensions"));
     const int64_t parts = small == 0 ? lhs_kept : type.rank();
     Ints shape = type.shape;
     shape.insert(shape.begin() + parts, 2);

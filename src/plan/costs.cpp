@@ -8,8 +8,8 @@
 namespace canter::plan {
 namespace {
 
-constexpr int kNobody = -1;  // No use seen yet.
-constexpr int kShared = -2;  // No one node owns it.
+constexpr int kNobody = -1;              // No use seen yet.
+constexpr int kShared = -2;              // No one node owns it.
 constexpr int64_t kShortReduction = 16;  // Points, such as the coordinates of a distance.
 
 void list_nodes(const Region& region, GraphFacts& facts) {
@@ -69,13 +69,15 @@ double source_bytes(const Node& node, const GraphFacts& facts) {
 
 double largest_source_bytes(const Node& node, const GraphFacts& facts) {
   if (node.op == Op::Iota || (node.op == Op::Constant && is_free(node))) return 0;
-  if (node.op == Op::Constant || is_opaque(node.op) || is_always_root(node.op) || reduced_points(node) > kShortReduction)
+  if (node.op == Op::Constant || is_opaque(node.op) || is_always_root(node.op) ||
+      reduced_points(node) > kShortReduction)
     return static_cast<double>(node.types.empty() ? 0 : node.type().bytes());
   double largest = 0;
   for (const Value& operand : node.operands) {
     const NodeFacts& source = facts[operand.node];
     const bool is_in_memory = source.region == nullptr || operand.node->types.size() > 1;
-    largest = std::max(largest, is_in_memory ? static_cast<double>(operand.type().bytes()) : source.largest_source_bytes);
+    largest =
+        std::max(largest, is_in_memory ? static_cast<double>(operand.type().bytes()) : source.largest_source_bytes);
   }
   return largest;
 }

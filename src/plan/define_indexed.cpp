@@ -166,7 +166,8 @@ void define_scan(Context& context, const Node& node, RootDefinition& root) {
                            ? apply_region(context, node.regions[0], arguments)
                            : Exprs{make(Kind::Scan, arguments[1]->type, arguments, static_cast<int64_t>(op))};
   const Expr position = kernel::flatten(pool, place_of(step), shape);
-  for (size_t i = 0; i < count; ++i) root.stores.push_back({static_cast<int>(i), position, values[i], pool.boolean(true)});
+  for (size_t i = 0; i < count; ++i)
+    root.stores.push_back({static_cast<int>(i), position, values[i], pool.boolean(true)});
 }
 
 }  // namespace

@@ -261,8 +261,8 @@ class Fuser final : public Context {
     return (vars_of(*use.indices) >> (group.serial_var + 1)).none();
   }
 
-  // Whether the node is a large function of small arrays, such as one of all pairs of points, that only a few reductions
-  // read. Storing it would make the memory quadratic, and is no faster than computing it for each of them.
+  // Whether the node is a large function of small arrays, such as one of all pairs of points, that only a few
+  // reductions read. Storing it would make the memory quadratic, and is no faster than computing it for each of them.
   bool is_better_recomputed(const Node& node, const std::vector<Use>& uses) const {
     const NodeFacts& facts = facts_[&node];
     const auto bytes = static_cast<double>(node.type().bytes());

@@ -26,6 +26,10 @@ void print(const Plan& plan, const std::vector<Step>& steps, const std::string& 
     for (const Slot& slot : step.slots) text += " " + to_string(plan, slot);
     if (step.node != nullptr)
       text += fmt::format("  // {} at {}", info(step.node->op).name, to_string(step.node->location));
+    if (step.kernel) {
+      const kernel::Work work = work_of(*step.kernel);
+      text += fmt::format(", {:.0f} operations, {:.0f} bytes", work.operations, work.bytes);
+    }
     text += "\n";
     if (step.kernel) text += kernel::to_string(*step.kernel);
     for (const std::vector<Step>& body : step.bodies) {

@@ -127,8 +127,8 @@ class RegionPlanner {
     for (size_t i = 0; i < places.size(); ++i) copy(sources[i], places[i]);
   }
 
-  // The steps of the body of `loop`. Large carries stay where a trip leaves them, and the next trip is written out again
-  // to find them there.
+  // The steps of the body of `loop`. Large carries stay where a trip leaves them, and the next trip is written out
+  // again to find them there.
   std::vector<Step> deliver_trips(const Step& loop, const std::vector<int>& carries) {
     const std::vector<int> sources = settle_results(carries);
     Rotation rotation(plan_, carries, sources, first_own_);

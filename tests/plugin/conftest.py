@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 
 import pytest
+from plans import Plan
 
 os.environ["JAX_PLATFORMS"] = "canter,cpu"
 os.environ["KERAS_BACKEND"] = "jax"
@@ -20,3 +21,17 @@ def x64() -> Iterator[None]:
 
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def plan(tmp_path_factory, monkeypatch):
+    import jax
+
+    def make(function, *arguments, **options):
+        folder = tmp_path_factory.mktemp("dump")
+        monkeypatch.setenv("CANTER_DUMP", str(folder))
+        jax.jit(function, **options).lower(*arguments).compile()
+        (program,) = folder.iterdir()
+        return Plan(program)
+
+    return make

@@ -197,3 +197,11 @@ def test_each_device_has_a_ragged_product_of_its_own():
     sizes = np.abs(whole_numbers(8, 3)).astype(np.int32)
     product = per_device(lambda x, w, sizes: lax.ragged_dot(x[0], w[0], sizes[0])[None])
     assert_every_shard_is_right(product(x, w, sizes), on_xla(jax.vmap(lax.ragged_dot), x, w, sizes))
+
+
+@pytest.mark.parametrize("size", [3, 70_000])
+def test_a_sum_of_bf16s_is_rounded_once(size):
+    x = np.ones((8, size), jnp.bfloat16)
+    x[0] = 256  # Adding 1 to it changes nothing.
+    total = jax.jit(jax.shard_map(lambda x: lax.psum(x, "i"), mesh=LINE, in_specs=P("i"), out_specs=P()))(x)
+    assert (np.asarray(total) == 264).all()

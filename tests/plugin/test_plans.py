@@ -8,30 +8,6 @@ from jax import lax
 from reference import normal
 
 
-class Plan:
-    def __init__(self, folder):
-        (text,) = (path.read_text() for path in folder.glob("*-lay-out-arena.txt"))
-        lines = [line.split() for line in text.splitlines()]
-        self.arena_bytes = int(lines[0][2])
-        self.kernels = sum(line[:1] == ["kernel"] for line in lines)
-        self.copied_bytes = sum(int(line[2]) for line in lines if line[:1] == ["copy"])
-        self.procedures = [path.stem.rsplit("_", 1)[0] for path in folder.glob("*.ll")]
-        self.code = {path.name for path in folder.glob("*.bin")}
-        self.times = (folder / "times.txt").read_text()
-
-
-@pytest.fixture
-def plan(tmp_path_factory, monkeypatch):
-    def make(function, *arguments, **options):
-        folder = tmp_path_factory.mktemp("dump")
-        monkeypatch.setenv("CANTER_DUMP", str(folder))
-        jax.jit(function, **options).lower(*arguments).compile()
-        (program,) = folder.iterdir()
-        return Plan(program)
-
-    return make
-
-
 def layer_norm(x):
     centred = x - x.mean(-1, keepdims=True)
     return centred * lax.rsqrt((centred**2).mean(-1, keepdims=True) + 1e-5)

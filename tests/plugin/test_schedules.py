@@ -58,6 +58,15 @@ def int_matmul(a, b):
     return jnp.matmul(a, b, preferred_element_type=jnp.int32)
 
 
+def reduce_segments(x, places):
+    return jax.ops.segment_sum(x, places, 100), jax.ops.segment_max(x, places, 100)
+
+
+def leapfrog(_, state):
+    before, now = state
+    return now, now - 0.5 * jnp.roll(before, 1, 0) + 0.1 * jnp.roll(now, 1, 1)
+
+
 CASES = {
     "matmul": (lambda a, b, c: jnp.tanh(a @ b / 30 + c), normal(803, 1157), normal(1157, 83), normal(83)),
     "matmul, transposed": (lambda a, b: (a.T @ b.T).T, normal(1100, 131), normal(77, 1100)),
@@ -113,6 +122,45 @@ CASES = {
     "stencil, odd steps": (diffuse(5), normal(131, 77)),
     "carries that swap": (swap_and_roll, normal(61, 83), normal(61, 83, seed=1)),
     "guarded updates": (guarded_updates, normal(40, 33), normal(20, 33)),
+    **{
+        f"{columns} columns, K of {k}": (lambda a, b: (jnp.tanh(a @ b), b.T @ a.T), normal(1003, k), normal(k, columns))
+        for columns in (2, 4, 5, 7, 8)
+        for k in (37, 403)
+    },
+    "tall product": (jnp.matmul, normal(9001, 45), normal(45, 19)),
+    "interleaved einsum": (
+        lambda a, b: jnp.einsum("abcdef,fgbhd->hagce", a, b),
+        normal(*[6] * 6),
+        normal(6, 7, 6, 5, 6),
+    ),
+    "complex products": (
+        lambda a, b: (a @ b, b.T @ a.T, a.T @ a[:, 0]),
+        normal(101, 90, dtype=np.complex64),
+        normal(90, 5, dtype=np.complex64),
+    ),
+    **{
+        f"rows of {row}": (
+            lambda x, i: (x.argmin(1), x.sum(0), x.max(0), x.cumsum(0), *reduce_segments(x, i)),
+            normal(30011, row),
+            integers(-3, 103, 30011),
+        )
+        for row in (2, 3, 5, 7, 13, 33)
+    },
+    **{
+        f"blocks of {m} by {n}": (
+            lambda a, b, c: (a[:, :, None] * b[:, None], c.mT + b[:, :, None], c.at[5:].multiply(b[5:, None])),
+            normal(3001, m),
+            normal(3001, n),
+            normal(3001, m, n),
+        )
+        for m, n in ((3, 3), (4, 4), (7, 2))
+    },
+    "rolls and pads": (
+        lambda x: (jnp.roll(x, 1, 0) + jnp.roll(x, -2, 1), jnp.pad(x[:, :5], ((300, 7), (0, 0))) * 2),
+        normal(7, 3001),
+    ),
+    "box filter": (lambda x: lax.reduce_window(x, 0.0, lax.add, (7, 9, 1), (1, 1, 1), "SAME"), normal(41, 103, 3)),
+    "leapfrog": (lambda a, b: lax.fori_loop(0, 8, leapfrog, (a, b)), normal(61, 83), normal(61, 83, seed=1)),
     "concatenation": (lambda x: jnp.concatenate([x, jnp.sin(x), x[:, :7] * 2, -x, x * x], 1), normal(301, 101)),
 }
 

@@ -369,3 +369,9 @@ def test_an_exported_program_names_its_state():
     arguments, results = [*state.values(), x], [y, *(state[name] for name in imported.mutated)]
     _native.Executable(imported.text)(*([t.data_ptr() for t in side] for side in (arguments, results)))
     assert_close((y, state), (module(x), dict(module.state_dict())))
+
+
+def test_the_phase_of_a_long_tone_does_not_drift():
+    steps = torch.full((240_000,), 220 / 24_000)
+    tone = on_canter(lambda steps: torch.sin(2 * torch.pi * steps.cumsum(0)))(steps)
+    assert (tone - torch.sin(2 * torch.pi * steps.double().cumsum(0))).abs().max() < 0.003

@@ -6,7 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from cliffs import LINEAR, PAIRS, SMALL_TRIPS
 from jax import lax
+from long_sums import LONG_SUMS, assert_does_not_drift, assert_running_totals_keep_special_values
 from quantised import SPELLINGS
 from ragged import RAGGED
 from reference import assert_agrees, normal
@@ -26,6 +28,29 @@ def test_the_validation_layer_is_there():
 @pytest.mark.parametrize("name", CASES)
 def test_the_cpus_cases(name):
     agrees(*CASES[name])
+
+
+@pytest.mark.parametrize("name", LONG_SUMS)
+def test_long_sums_do_not_drift(name):
+    assert_does_not_drift(name)
+
+
+def test_running_totals_keep_special_values():
+    assert_running_totals_keep_special_values()
+
+
+@pytest.mark.parametrize("name", SMALL_TRIPS | LINEAR | PAIRS)
+def test_programs_beside_cliffs(name):
+    agrees(*(SMALL_TRIPS | LINEAR | PAIRS)[name](1200))
+
+
+def test_rounding_f64():
+    x = np.array([-0.2, 0.5, -0.5, 1.5, 2.5, -2.5, 2.0**30 + 0.5, -(2.0**40) - 0.75, 2.0**52 + 1, np.inf, np.nan, -0.0])
+    with jax.enable_x64(True):
+        for name in ("floor", "ceil", "rint", "trunc"):
+            actual, expected = np.asarray(getattr(jnp, name)(x)), getattr(np, name)(x)
+            np.testing.assert_array_equal(actual, expected)
+            np.testing.assert_array_equal(np.signbit(actual), np.signbit(expected))
 
 
 @pytest.mark.parametrize("rows", [1, 37])
