@@ -51,7 +51,10 @@ class LoopChooser {
     if (vector == loops_.size()) return std::move(loops_);
     if (reductions_.empty()) {
       if (copies == 1) block_transposes(loops_[vector]);
-      if (kernel_.in_place && kernel_.axes[vector].order != Order::Serial) overlap_short_row(loops_[vector], copies);
+      const bool is_few_vectors = loops_[vector].var.extent() > loops_[vector].lanes &&
+                                  loops_[vector].var.extent() < int64_t{3} * loops_[vector].lanes && vector > 0 &&
+                                  std::ranges::all_of(loops_, [](const Loop& loop) { return loop.copies == 1; });
+      if ((kernel_.in_place || is_few_vectors) && kernel_.axes[vector].order != Order::Serial) overlap_short_row(loops_[vector], copies);
     } else {
       fill_registers(loops_[vector], copies);
     }

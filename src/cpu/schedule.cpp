@@ -17,14 +17,21 @@ using Order = Axis::Order;
 
 constexpr double kOperationsPerThread = 60000;  // Less than this is done sooner than it is handed over.
 constexpr int64_t kMostTasks = 256;
+constexpr int64_t kUpdatesAhead = 32;
 constexpr int64_t kLine = 16;              // About how many elements a cache line holds.
 constexpr int64_t kCachedBytes = 1 << 18;  // Smaller buffers need no prefetching.
 
 // The hardware's prefetchers miss short rows, if indices in memory choose them or several are reduced side by side.
 kernel::Stores with_rows_prefetched(const Kernel& kernel, const std::vector<Loop>& loops) {
   kernel::Stores stores = kernel.stores;
-  if (loops.empty() || loops.back().lanes == 1) return stores;
+  if (loops.empty()) return stores;
   const Loop& last = loops.back();
+  if (last.lanes == 1) {
+    // An update at a random place holds up the next ones while it waits for memory.
+    if (kernel.axes.back().order != Order::Serial || !kernel.in_place || last.var.extent() <= 1024) return stores;
+    for (kernel::Store& store : stores) store.value = with_prefetch(store.value, last.var, kUpdatesAhead);
+    return stores;
+  }
   const Exprs nodes = kernel::post_order(roots_of(stores));
   const Expr row = loops[loops.size() - (loops.size() > 1 ? 2 : 1)].var;
   const bool indirect = row != last.var && row.extent() > 1024 && last.var.extent() <= 16 * kLine &&
@@ -107,7 +114,9 @@ Kernel with_parallel_parts(Kernel kernel, const Target& target) {
   if (axis == kernel.axes.end()) return kernel;
   const int64_t extent = axis->var.extent();
   const int64_t size = kernel::round_up(ceil_div(extent, target.threads), kLine);
-  if (size >= extent) return kernel;
+  // The rows of a scatter are written again and again, so a cache line that two parts share would bounce between them.
+  const bool shares_lines = extent % kLine != 0 && size < 16 * kLine && !kernel.stores[0].value.is(Kind::Scan);
+  if (size >= extent || shares_lines) return kernel;
 
   const Pieces pieces(axis->var, size);
   const Expr offset = kernel.pool->fresh_var(size);

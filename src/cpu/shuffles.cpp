@@ -300,6 +300,9 @@ Stores use_whole_vectors(const Stores& stores, const Target& target) {
     const int64_t stride = args.size() > 1 ? stride_of_lanes(args[1]).value_or(0) : 0;
     if (stride == 1 || (stride == 8 && node.is(Kind::LoadNibble)))
       places.push_back(args[1] - node.pool().lane(args[1]->lanes) * stride);
+    // A vector that moved back to end with its row starts in a line that the vector before it asks for.
+    if (stride == 1 && node.is(Kind::Load) && Linear(args[0]).constant % args[0]->lanes != 0)
+      places.back() = places.back() + (args[0]->lanes - 1);
     if (node->ints.size() > 2) places = {args[0], args[1]};  // A byte of another buffer.
     const Expr load = with_arguments(node, places);
     if (load.is(Kind::LoadNibble)) return unmasked_nibbles(load) & 15;

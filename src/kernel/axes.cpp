@@ -7,7 +7,7 @@
 namespace canter::kernel {
 namespace {
 
-constexpr int64_t kShortRow = 32;  // Elements.
+constexpr int64_t kShortRow = 64;  // Elements.
 
 // Puts `fresh` in the place of the adjacent variables `old`, which become `values`.
 void replace_vars(Kernel& kernel, const Exprs& old, const Exprs& values, const Exprs& fresh) {
@@ -107,7 +107,7 @@ bool join_short_rows(Kernel& kernel) {
   const Expr outer = kernel.axes.end()[-2].var;
   const Expr inner = kernel.axes.back().var;
   const int64_t length = inner.extent();
-  if (length >= kShortRow) return false;
+  if (length >= kShortRow || length % 16 == 0) return false;
   const Exprs roots = roots_of(kernel.stores);
   const Exprs others = post_order(roots, [&](Expr node) { return !is_row_test(node, outer, inner); });
   Exprs checked;

@@ -47,24 +47,32 @@ struct Exponential {
   Expr rest;
 };
 
-Expr anchored_exponent(Expr x) { return mul_add(x, x.like(std::numbers::log2e), rounding_anchor(x)); }
-
-Exponential split_exponential(Expr x) {
-  const Expr n = anchored_exponent(x) - rounding_anchor(x);
-  const Expr r = mul_add(n, x.like(-ln2_low(x).real()), mul_add(n, x.like(-ln2_high(x).real()), x));
-  // (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2
-  const Expr tail =
-      polynomial(r, {0.5, 0.166666667, 0.0416664642, 0.00833331084, 0.00139337307, 0.000198910805},
-                 {0.5, 0.1666666666666667, 0.04166666666666667, 0.008333333333326084, 0.0013888888888883711,
+// The series of (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2, in x's type.
+Coefficients exponential_tail(Expr x) {
+  if (!is_double(x)) return {0.5, 0.166666667, 0.0416664642, 0.00833331084, 0.00139337307, 0.000198910805};
+  return {0.5, 0.1666666666666667, 0.04166666666666667, 0.008333333333326084, 0.0013888888888883711,
                   0.0001984126987500228, 2.480158732567746e-05, 2.755725517000089e-06, 2.755727347871858e-07,
-                  2.5105312729622103e-08, 2.09147553258932e-09});
-  return {n, mul_add(r * r, tail, r)};
+                  2.5105312729622103e-08, 2.09147553258932e-09};
 }
 
-// e^x, for an x that is known to give a normal number. The exponent is then simply added to.
-Expr moderate_exponential(Expr x) {
-  const Expr exponent = bits(anchored_exponent(x)) << mantissa_bits(x);
-  return bitcast(bits(split_exponential(x).rest + x.like(1)) + exponent, x->type);
+Exponential split_exponential(Expr x) {
+  const Expr n = mul_add(x, x.like(std::numbers::log2e), rounding_anchor(x)) - rounding_anchor(x);
+  const Expr r = mul_add(n, x.like(-ln2_low(x).real()), mul_add(n, x.like(-ln2_high(x).real()), x));
+  const Coefficients tail = exponential_tail(x);
+  return {n, mul_add(r * r, polynomial(r, tail, tail), r)};
+}
+
+// e^(scale * x) + addend, for an x that is known to give a normal number, where an error that grows with x does no
+// harm. It is laid out for a short chain of dependent steps, since recurrences wait for it.
+Expr rough_exponential(Expr x, double scale, double addend) {
+  const Expr anchored = mul_add(x, x.like(scale * std::numbers::log2e), rounding_anchor(x));
+  const Expr power = bitcast((bits(anchored) << mantissa_bits(x)) + bits(x.like(1)), x->type);
+  const Expr r = mul_add(anchored - rounding_anchor(x), x.like(-std::numbers::ln2 / scale), x);
+  Coefficients tail = exponential_tail(x);
+  double factor = scale;
+  for (double& coefficient : tail) coefficient *= factor *= scale;
+  const Expr head = mul_add(r * x.like(scale), power, addend == 0 ? power : power + x.like(addend));
+  return mul_add(r * r * power, polynomial(r, tail, tail), head);
 }
 
 Expr exponential(Expr x) {
@@ -111,7 +119,7 @@ Expr hyperbolic_tangent(Expr x) {
                  {-0.3333333333333333, 0.13333333333333042, -0.05396825396789699, 0.021869488519008305,
                   -0.008863235103240878, 0.0035921217511549622, -0.0014557754120478055, 0.0005896606577757043,
                   -0.0002375906496055562, 9.257116129556769e-05, -3.12011014257974e-05, 6.485163482793113e-06});
-  const Expr large = x.like(1) - x.like(2) / (moderate_exponential(at_most(size + size, x.like(40))) + x.like(1));
+  const Expr large = x.like(1) - x.like(2) / rough_exponential(at_most(size, x.like(20)), 2, 1);
   return with_sign_of(select(size >= x.like(0.625), large, mul_add(size * z, series, size)), x);
 }
 
@@ -134,7 +142,7 @@ Expr error_function(Expr x) {
                   -2.7167897143956312e-05, 9.622826305397917e-06, -2.076045372368809e-06, 1.5700789832169057e-07,
                   8.841633803975713e-08, -4.7677636067332464e-08, 1.3397533075445923e-08, -2.4933830896175248e-09,
                   3.077272511900921e-10, -2.2912481121612006e-11, 7.793886946275091e-13});
-  const Expr large = x.like(1) - moderate_exponential(far);
+  const Expr large = x.like(1) - rough_exponential(far, 1, 0);
   return with_sign_of(select(size >= x.like(1), large, mul_add(size, near, size)), x);
 }
 

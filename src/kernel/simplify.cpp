@@ -135,6 +135,11 @@ Expr simplify_binary(Kind kind, Scalar type, Expr a, Expr b) {
     const Expr y = as_index(b);
     if (const Expr folded = x && y ? fold_indices(kind, type, x, y) : Expr()) return folded;
   }
+  // Cutting a word down to its upper half and widening that again, as rounding to bf16 does, only clears the lower.
+  if (kind == Kind::Shl && type == Scalar::I32 && b.is_constant(16) && a.is(Kind::UCast) && a[0]->type == Scalar::I16) {
+    const Expr half = a[0];
+    if (half.is(Kind::Cast) && half[0].is(Kind::Shr) && half[0][1] == b) return half[0][0] & -0x10000;
+  }
   if (a == b && (kind == Kind::And || kind == Kind::Or)) return a;
   return b.is(Kind::Const) ? drop_identity(kind, a, b) : Expr();
 }

@@ -1,6 +1,7 @@
 // Adding a sparse array costs the whole array, where applying its updates to the other operand costs only them.
 #include <algorithm>
 
+#include "optimize/building.h"
 #include "optimize/combiners.h"
 #include "optimize/passes.h"
 #include "optimize/sparse.h"
@@ -13,14 +14,8 @@ constexpr size_t kFusedPads = 4;
 
 class InPlaceAdder {
  public:
-  explicit InPlaceAdder(const Region& body) {
-    const auto count = [&](const Values& values) {
-      for (Value value : values) ++uses_[value];
-    };
-    count(body.results);
+  explicit InPlaceAdder(const Region& body) : uses_(count_uses(body)) {
     walk(body, [&](const Node& node) {
-      count(node.operands);
-      for (const Region& region : node.regions) count(region.results);
       if (node.op != Op::While) return;
       for (Value carry : node.regions[1].parameters) carries_[carry] = carry;
     });

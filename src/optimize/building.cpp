@@ -12,6 +12,23 @@ Value stored(Builder& builder, Value value) {
   return builder.op(Op::Reshape, {value}, value.type(), {{"stored", true}});
 }
 
+Value undefined(Builder& builder, const Type& type) {
+  return builder.op(Op::Constant, {}, type, {{"value", Literal::splat(type, 0)}, {"undefined", true}});
+}
+
+std::unordered_map<Value, int, ValueHash> count_uses(const Region& body) {
+  std::unordered_map<Value, int, ValueHash> uses;
+  const auto count = [&](const Values& values) {
+    for (Value value : values) ++uses[value];
+  };
+  count(body.results);
+  walk(body, [&](const Node& node) {
+    count(node.operands);
+    for (const Region& region : node.regions) count(region.results);
+  });
+  return uses;
+}
+
 Value repeated_scalar(Builder& builder, Value value) {
   const Node& node = *value.node;
   const bool repeats = node.op == Op::BroadcastInDim && node.operands[0].type().size() == 1;

@@ -1,6 +1,8 @@
 // Pieces of graph that several rewrites build.
 #pragma once
 
+#include <unordered_map>
+
 #include "ir/builder.h"
 
 namespace canter {
@@ -9,6 +11,12 @@ Region copy_region(Builder& builder, const Region& region);
 
 // The same value, which is written to memory in its own shape's order and not fused into its users.
 Value stored(Builder& builder, Value value);
+
+// An array with any contents.
+Value undefined(Builder& builder, const Type& type);
+
+// How often each value in `body` is an operand or a region's result, at any depth. Unused values are left out.
+std::unordered_map<Value, int, ValueHash> count_uses(const Region& body);
 
 // The scalar that a value repeats, if it is a broadcast of one.
 Value repeated_scalar(Builder& builder, Value value);

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "optimize/building.h"
 #include "optimize/passes.h"
 
 namespace canter {
@@ -47,8 +48,7 @@ void concatenate_in_place(Module& module) {
     if (node.op != Op::Concatenate || is_worth_fusing(node) || std::ranges::binary_search(in_combiners, &node))
       return std::nullopt;
     const int64_t dimension = node.attributes.integer("dimension");
-    Value whole =
-        builder.op(Op::Constant, {}, node.type(), {{"value", Literal::splat(node.type(), 0)}, {"undefined", true}});
+    Value whole = undefined(builder, node.type());
     Values start(node.type().rank(), builder.splat({DType::I64, {}}, 0));
     int64_t offset = 0;
     for (const Value& part : node.operands) {

@@ -56,6 +56,7 @@ void optimize(Module& module, Processor processor, Dump& dump) {
       dump.stage(pass.name, [&] { pass.run(module); }, print);
   }
   if (module.node_count() != nodes_before) dump.stage("simplify-again", [&] { simplify(module); }, print);
+  if (has_any(module, {While})) dump.stage("skip-overwritten-inits", [&] { skip_overwritten_inits(module); }, print);
   dump.stage("concatenate-in-place", [&] { concatenate_in_place(module); }, print);
   if (processor == Gpu) dump.stage("count-trips", [&] { count_trips(module); }, print);
 }

@@ -65,6 +65,9 @@ void hoist_invariants(Module& module);
 // A large concatenation becomes one update for each part, so that each part is computed straight into its place.
 void concatenate_in_place(Module& module);
 
+// A carry whose every row a counted loop replaces unread, as the results of jax.lax.scan are, starts undefined.
+void skip_overwritten_inits(Module& module);
+
 // For GPUs: gives each loop whose length is known the attribute "trips".
 void count_trips(Module& module);
 

@@ -44,12 +44,36 @@ class RegionContext final : public Context {
   std::map<const Node*, Exprs> scalars_;
 };
 
+// The place in shape `to` of the element at `indices` in shape `from`. Each run of dimensions with the same size in both
+// is mapped by itself, so an index that a pad has moved out of range does not carry into its neighbours.
+Exprs reshape_indices(kernel::Pool& pool, const Exprs& indices, const Ints& from, const Ints& to) {
+  Exprs place;
+  for (auto source = from.begin(), target = to.begin(); target != to.end();) {
+    const auto first_source = source;
+    const auto first_target = target;
+    int64_t source_size = 1;
+    int64_t target_size = *target++;
+    while (source_size != target_size) {
+      if (source_size < target_size) {
+        source_size *= *source++;
+      } else {
+        target_size *= *target++;
+      }
+    }
+    const auto first_index = indices.begin() + (first_source - from.begin());
+    const Expr position = kernel::flatten(pool, {first_index, first_index + (source - first_source)}, {first_source, source});
+    std::ranges::copy(kernel::unflatten(position, {first_target, target}), std::back_inserter(place));
+  }
+  return place;
+}
+
 Expr define_view(Context& context, const Node& node, const Exprs& indices) {
   const Value operand = node.operands[0];
   const Attributes& attributes = node.attributes;
   Exprs inner(operand.shape().size(), context.pool().index(0));
   if (node.op == Op::Reshape) {
-    inner = kernel::unflatten(kernel::flatten(context.pool(), indices, node.type().shape), operand.shape());
+    expect(node.type().size() > 0, "an empty tensor has no element to define");
+    inner = reshape_indices(context.pool(), indices, node.type().shape, operand.shape());
   } else if (node.op == Op::BroadcastInDim) {
     const Ints& dimensions = attributes.ints("broadcast_dimensions");
     for (size_t i = 0; i < inner.size(); ++i) {

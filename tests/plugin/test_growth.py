@@ -41,6 +41,31 @@ def test_nothing_is_fused_across_a_barrier(plan):
     assert plan(lambda x: jnp.sin(lax.optimization_barrier(x)), normal(64, 32)).kernels == 1
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+def test_the_results_of_a_scan_are_not_cleared_first(plan, reverse):
+    small, large = (
+        plan(lambda x: lax.scan(lambda s, row: (jnp.sin(s + row),) * 2, x[0], x, reverse=reverse)[1], normal(n, 300))
+        for n in (10, 1000)
+    )
+    assert small.work == large.work
+
+
+def put_row(y, row, i):
+    return lax.dynamic_update_index_in_dim(y, row, i, 0, allow_negative_indices=False)
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        lambda x: lax.fori_loop(1, 9, lambda i, y: put_row(y, x[i], i), x + 1),
+        lambda x: lax.fori_loop(0, 9, lambda i, y: put_row(y, x[i], i + 1), x + 1),
+        lambda x: lax.fori_loop(0, 9, lambda i, y: put_row(y, y[8], i), x + 1),
+    ],
+)
+def test_a_carry_that_is_read_or_partly_kept_has_its_first_value(loop):
+    assert_agrees(loop, normal(9, 300))
+
+
 def test_a_large_complex_operand_is_not_copied(plan):
     a, b = normal(600, 500, dtype="complex64"), normal(500, 16, dtype="complex64")
     assert plan(jnp.matmul, a, b).arena_bytes < a.nbytes / 8
