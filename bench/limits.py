@@ -22,6 +22,11 @@ class Limits:
     def least_ms(self, flops: float, bytes_moved: float) -> float:
         return max(flops / self.gflops, bytes_moved / self.gigabytes_per_second) / 1e6
 
+    def raise_to(self, flops: float, bytes_moved: float, ms: float) -> None:
+        """A workload that beats a measured limit shows that the machine can do more."""
+        self.gflops = max(self.gflops, flops / ms / 1e6)
+        self.gigabytes_per_second = max(self.gigabytes_per_second, bytes_moved / ms / 1e6)
+
 
 def measure_limits() -> Limits:
     threads = len(os.sched_getaffinity(0))

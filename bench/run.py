@@ -134,16 +134,20 @@ def main() -> int:
 
     limits = measure_limits() if options.device == "cpu" else None
     rivals = list(RIVALS) if options.rivals else []
+    rows = {}
+    for name in options.workloads or [name for name in SUITE if (name in quantised.WORKLOADS) == options.quantised]:
+        print(f"timing {name}", file=sys.stderr, flush=True)
+        rows[name] = measure(
+            name, [BASELINE, SUBJECT, *rivals], PLATFORMS[options.device], options.turns, options.patience
+        )
+        if limits and not isinstance(ours := rows[name][SUBJECT], str):
+            limits.raise_to(ours["flops"], ours["bytes"], ours["run_ms"])
     if limits:
         rates = f"{limits.gflops:.0f} GFLOP/s, {limits.gigabytes_per_second:.1f} GB/s"
         show(f"Limits on {limits.threads} threads: {rates}.\n")
     show(report.header(rivals))
-    rows = {}
-    for name in options.workloads or [name for name in SUITE if (name in quantised.WORKLOADS) == options.quantised]:
-        rows[name] = measure(
-            name, [BASELINE, SUBJECT, *rivals], PLATFORMS[options.device], options.turns, options.patience
-        )
-        show(report.table_row(name, rows[name], limits))
+    for name, row in rows.items():
+        show(report.table_row(name, row, limits))
     show(report.summary_row(rows, rivals))
     if options.json:
         report.write_whole(options.json, json.dumps(rows, indent=1))

@@ -1,25 +1,30 @@
-# canter_stage(NAME DEPENDENCY...) makes the static library canter_NAME from src/NAME. A stage sees its own headers
-# and those of its dependencies through a folder of links, so that an include against the grain fails to build.
-function(canter_stage name)
-  set(folder ${PROJECT_SOURCE_DIR}/src/${name})
-  set(view ${PROJECT_BINARY_DIR}/include/${name})
-  file(MAKE_DIRECTORY ${view})
-  file(CREATE_LINK ${folder} ${view}/${name} SYMBOLIC)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  if(NOT sources)
-    set(sources ${PROJECT_BINARY_DIR}/empty.cpp)
-    file(TOUCH ${sources})
-  endif()
-  add_library(canter_${name} STATIC ${sources})
-  target_include_directories(canter_${name} PUBLIC ${view})
+# The static library of the stage in src/FOLDER: canter_runtime_cpu for runtime/cpu.
+function(canter_stage_targets variable)
+  list(TRANSFORM ARGN REPLACE / _)
   list(TRANSFORM ARGN PREPEND canter_)
-  target_link_libraries(canter_${name} PUBLIC ${ARGN})
+  set(${variable} ${ARGN} PARENT_SCOPE)
+endfunction()
+
+# canter_stage(FOLDER DEPENDENCY...) makes a static library from src/FOLDER. A stage sees its own headers and those of
+# its dependencies through a tree of links, so that an include against the grain fails to build.
+function(canter_stage folder)
+  canter_stage_targets(name ${folder})
+  canter_stage_targets(dependencies ${ARGN})
+  set(view ${PROJECT_BINARY_DIR}/include/${name})
+  cmake_path(GET folder PARENT_PATH parent)
+  file(MAKE_DIRECTORY ${view}/${parent})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/src/${folder} ${view}/${folder} SYMBOLIC)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX /gloo/gloo.cpp$)  # A module of its own: see gloo.cmake.
+  add_library(${name} STATIC ${sources})
+  target_include_directories(${name} PUBLIC ${view})
+  target_link_libraries(${name} PUBLIC ${dependencies})
 endfunction()
 
 # canter_library(NAME STAGE...) makes a shared library with all of those stages. It needs only the C library, and
 # exports only what exports.map lists.
 function(canter_library name)
-  list(TRANSFORM ARGN PREPEND canter_ OUTPUT_VARIABLE stages)
+  canter_stage_targets(stages ${ARGN})
   add_library(${name} SHARED ${PROJECT_SOURCE_DIR}/cmake/no_destructors.c)
   foreach(stage ${stages})
     target_sources(${name} PRIVATE $<TARGET_OBJECTS:${stage}>)

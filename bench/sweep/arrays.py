@@ -107,7 +107,8 @@ def statistic(dice: Dice) -> Program:
         "logsumexp": jax.nn.logsumexp,
         "softmax": jax.nn.softmax,
         "log_softmax": jax.nn.log_softmax,
-        "standardize": jax.nn.standardize,
+        # The squares of standardised values have a constant sum, whose gradient would be all rounding error.
+        "standardize": lambda x, axis: jax.nn.relu(jax.nn.standardize(x, axis)),
         "nanmean": jnp.nanmean,
     }
     (name, apply), shape = dice.named(options), dice.shape()

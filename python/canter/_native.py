@@ -228,7 +228,7 @@ def load(path: str | os.PathLike[str], options: Options) -> Program:
 
 
 def export(manifest: str, path: str | os.PathLike[str], weights: str | os.PathLike[str] | None) -> None:
-    """Writes a .canter file. src/bundler/export.cpp reads the manifest."""
+    """Writes a .canter file. src/api/export/export.cpp reads the manifest."""
     beside = None if weights is None else os.fsencode(weights)
     _check(_api("private_export")(manifest.encode(), os.fsencode(path), beside))
 

@@ -1,44 +1,45 @@
 #include "support/dump.h"
 
-#include <unistd.h>
-
 #include <atomic>
 #include <cctype>
 #include <chrono>
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 
 #include "support/error.h"
+#include "support/os/process.h"
 
 namespace canter {
 
-Dump::Dump(std::string_view program) {
-  const char* root = std::getenv("CANTER_DUMP");
-  if (root == nullptr || *root == '\0') return;
+Dump::Dump(std::string_view program, const StageOptions& options) : verifies_(options.verify) {
+  if (options.folder.empty()) return;
 
   static std::atomic<int> programs = 0;
   std::string name(program.substr(0, 64));
   for (char& c : name) {
     if (std::isalnum(static_cast<unsigned char>(c)) == 0) c = '_';
   }
-  folder_ = fmt::format("{}/{}-{:04}-{}", root, getpid(), programs++, name);
+  folder_ = fmt::format("{}/{}-{:04}-{}", options.folder, os::process_id(), programs++, name);
   std::error_code error;
   std::filesystem::create_directories(folder_, error);
   if (error) fail(ErrorKind::Invalid, "CANTER_DUMP: cannot create {}: {}", folder_, error.message());
 }
 
-void Dump::stage(std::string_view name, const std::function<void()>& work, const std::function<std::string()>& print) {
-  if (!enabled()) {
-    work();
-    return;
-  }
+void Dump::stage(std::string_view name, const std::function<void()>& work, const Output& output) {
   const auto start = std::chrono::steady_clock::now();
   work();
-  const std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;
-  times_ += fmt::format("{:10.3f} ms  {}\n", elapsed.count(), name);
-  write("times.txt", times_);
-  if (print) write(fmt::format("{:02}-{}.txt", stages_++, name), print());
+  if (enabled()) {
+    const std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;
+    times_ += fmt::format("{:10.3f} ms  {}\n", elapsed.count(), name);
+    write("times.txt", times_);
+    if (output.print) write(fmt::format("{:02}-{}.txt", stages_++, name), output.print());
+  }
+  if (!verifies_ || !output.verify) return;
+  try {
+    output.verify();
+  } catch (const Error& error) {
+    fail(ErrorKind::Internal, "after {}: {}", name, error.what());
+  }
 }
 
 void Dump::write(std::string_view file, std::string_view text) {

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <cstdint>
+#include <source_location>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -32,9 +33,11 @@ template <typename... Args>
   throw Error(kind, fmt::format(format, std::forward<Args>(args)...));
 }
 
+[[noreturn]] void fail_invariant(const char* invariant, const char* file, uint32_t line);
+
 // Checks one of our own invariants, in every build. A broken one is an error, never an abort.
-inline void expect(bool holds, const char* invariant) {
-  if (!holds) throw Error(ErrorKind::Internal, std::string("expected that ") + invariant);
+inline void expect(bool holds, const char* invariant, std::source_location place = std::source_location::current()) {
+  if (!holds) fail_invariant(invariant, place.file_name(), place.line());
 }
 
 }  // namespace canter

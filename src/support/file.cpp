@@ -7,7 +7,7 @@
 #include <memory>
 
 #include "support/error.h"
-#include "support/output_file.h"
+#include "support/os/output_file.h"
 
 namespace canter {
 namespace {

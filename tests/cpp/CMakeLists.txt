@@ -4,7 +4,7 @@ find_package(GTest REQUIRED)
 file(GLOB_RECURSE shared_sources CONFIGURE_DEPENDS testing/*.cpp)
 add_library(canter_testing STATIC ${shared_sources})
 target_include_directories(canter_testing PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(canter_testing PUBLIC canter_pjrt canter_cli canter_vulkan GTest::gtest)
+target_link_libraries(canter_testing PUBLIC canter_api_pjrt canter_api_cli GTest::gtest)
 
 set(settings CANTER_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation
              VK_LAYER_ENABLES=VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT)

@@ -7,9 +7,9 @@
 #include <protozero/pbf_writer.hpp>
 #include <thread>
 
-#include "bundle/file.h"
-#include "bundle/index.h"
-#include "bundler/bundler.h"
+#include "api/export/bundler.h"
+#include "runtime/model/file.h"
+#include "runtime/model/index.h"
 #include "support/error.h"
 
 namespace canter::bundle {
@@ -38,7 +38,7 @@ std::string file_of(const Bundle& bundle, const std::string& more_index = "") {
 // The name of the variant that would run, or the error.
 std::string outcome(const std::string& file) try {
   const Bundle bundle = read_bundle({std::as_bytes(std::span(file))});
-  return bundle.variants[choose_variant(bundle, "")].name;
+  return bundle.variants[choose_variant(bundle, "", runtime::cpu_device().info())].name;
 } catch (const Error& error) {
   return error.what();
 }
@@ -55,7 +55,7 @@ TEST(Bundle, SkipsFieldsTargetsAndFeaturesOfLaterReleases) {
   bundle.variants.resize(3, bundle.variants[0]);
   bundle.variants[1].name = "tomorrow";
   bundle.variants[1].needs.emplace_back("a new kind of step");
-  bundle.variants[1].code[0].program.steps[0].kind = static_cast<Step::Kind>(99);
+  bundle.variants[1].code[0].program.steps[0].kind = static_cast<schema::Step::Kind>(99);
   bundle.variants[2].target = "quantum";
   std::string unknown;
   protozero::pbf_writer(unknown).add_string(1000, "a new field");
@@ -76,7 +76,7 @@ TEST(Bundle, RefusesANewerFormat) {
 TEST(Bundle, RefusesAnIndexThatDoesNotHoldTogether) {
   const std::pair<const char*, void (*)(Bundle&)> faults[] = {
       {"bad address", [](Bundle& it) { it.variants[0].code[0].program.steps[0].addresses[0].index = 9; }},
-      {"step is malformed", [](Bundle& it) { it.variants[0].code[0].program.code.clear(); }},
+      {"step is malformed", [](Bundle& it) { it.variants[0].code[0].program.pieces.clear(); }},
       {"code for each function", [](Bundle& it) { it.variants[0].code.clear(); }},
       {"writes a variable that it may not", [](Bundle& it) { it.variables[0].is_mutable = false; }},
       {"variable that is missing", [](Bundle& it) { it.variables.clear(); }},
@@ -98,7 +98,7 @@ TEST(Bundle, HoldsWeightsPastFourGigabytes) {
   const std::string index = write_index(bundle, data);
   const Bundle read = read_index(index, {{zeros.get(), data.size()}});
   EXPECT_EQ(read.variables[0].initial->bytes.size(), kSize);
-  EXPECT_EQ(read.variables[1].initial->offset, kSize);
+  EXPECT_EQ(read.variables[1].initial->bytes.data() - zeros.get(), kSize);
 }
 
 class CApi : public testing::Test {

@@ -1,5 +1,5 @@
 // The index simplifier against plain integer arithmetic.
-#include "kernel/index.h"
+#include "compiler/kernel/index.h"
 
 #include <gtest/gtest.h>
 
@@ -8,7 +8,7 @@
 #include <functional>
 #include <random>
 
-#include "kernel/traverse.h"
+#include "compiler/kernel/traverse.h"
 
 namespace canter::kernel {
 namespace {

@@ -1,9 +1,9 @@
 // Devices that run together. ./dev test-threads runs this and runtime_test under ThreadSanitizer.
-#include "devices/launch.h"
+#include "runtime/collectives/launch.h"
 
 #include <thread>
 
-#include "runtime/thread_pool.h"
+#include "support/thread_pool.h"
 #include "testing/errors.h"
 
 namespace canter {

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "passes/pipeline.h"
-#include "reader/reader.h"
+#include "compiler/graph/legalize/pipeline.h"
+#include "compiler/graph/reader/reader.h"
 #include "testing/errors.h"
 
 namespace canter {
@@ -11,7 +11,7 @@ namespace {
 
 Module lowered(std::string_view text, const std::vector<Attribute>& arguments = {}) {
   Module module = read_module(text, "p.mlir");
-  Dump dump;
+  Dump dump("", {.verify = true});
   lower_to_core(module, "main", arguments, dump);
   return module;
 }

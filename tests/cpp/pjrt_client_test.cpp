@@ -9,7 +9,7 @@
 #include <protozero/pbf_writer.hpp>
 #include <stdexcept>
 
-#include "pjrt/abi.h"
+#include "api/pjrt/abi.h"
 
 namespace canter::pjrt {
 namespace {

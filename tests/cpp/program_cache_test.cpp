@@ -1,4 +1,4 @@
-#include "runtime/program_cache.h"
+#include "abi/program_cache.h"
 
 #include <gtest/gtest.h>
 #include <sys/resource.h>

@@ -10,11 +10,11 @@
 #include <cstring>
 #include <set>
 
-#include "eval/evaluator.h"
-#include "reader/reader.h"
+#include "compiler/graph/eval/evaluator.h"
+#include "compiler/graph/reader/reader.h"
+#include "runtime/model/devices.h"
 #include "testing/random/program.h"
 #include "testing/run.h"
-#include "vulkan/device.h"
 
 namespace canter::random {
 namespace {
@@ -138,12 +138,12 @@ TEST(RandomPrograms, AreValidAndUseEveryOp) {
 TEST(RandomPrograms, AgreeOnThisCpu) { compare_programs({}, 0, 800); }
 
 TEST(RandomPrograms, AgreeOnVulkan) {
-  compare_programs({.gpu = vulkan::Device::open().adapter().features}, 400'000, 200);
+  compare_programs({.gpu = runtime::open_device("vulkan").info().gpu}, 400'000, 200);
 }
 
 TEST(RandomPrograms, AgreeOnThePlainestVulkanDevice) {
   GpuFeatures features = GpuFeatures::portable();
-  features.loop_trips = vulkan::Device::open().adapter().features.loop_trips;
+  features.loop_trips = runtime::open_device("vulkan").info().gpu->loop_trips;
   compare_programs({.gpu = features}, 500'000, 100);
 }
 

@@ -1,8 +1,8 @@
-#include "reader/reader.h"
+#include "compiler/graph/reader/reader.h"
 
 #include <filesystem>
 
-#include "ir/limits.h"
+#include "compiler/graph/ir/limits.h"
 #include "support/file.h"
 #include "testing/errors.h"
 

@@ -8,12 +8,13 @@
 #include <filesystem>
 #include <thread>
 
-#include "runtime/executable.h"
-#include "runtime/machine.h"
-#include "runtime/serialize.h"
-#include "runtime/thread_pool.h"
-#include "runtime/transfer.h"
+#include "abi/serialize.h"
+#include "runtime/cpu/device.h"
+#include "runtime/device/memory.h"
+#include "runtime/device/transfer.h"
 #include "support/file.h"
+#include "support/os/machine.h"
+#include "support/thread_pool.h"
 #include "testing/errors.h"
 
 namespace canter {
@@ -75,19 +76,19 @@ TEST(Machine, TakesTheTightestQuota) {
   const std::string root = testing::TempDir() + "canter-cgroup-" + std::to_string(getpid());
   std::filesystem::create_directories(root + "/a/b");
   write_file(root + "/a/b/cpu.max", "max 100000\n");
-  EXPECT_EQ(cpu_quota(root, "/a/b"), std::nullopt);
+  EXPECT_EQ(os::cpu_quota(root, "/a/b"), std::nullopt);
   write_file(root + "/a/cpu.max", "250000 100000\n");
-  EXPECT_EQ(cpu_quota(root, "/a/b"), 3);
+  EXPECT_EQ(os::cpu_quota(root, "/a/b"), 3);
   write_file(root + "/cpu.cfs_quota_us", "50000\n");
   write_file(root + "/cpu.cfs_period_us", "100000\n");
-  EXPECT_EQ(cpu_quota(root, "/a/b"), 1);
+  EXPECT_EQ(os::cpu_quota(root, "/a/b"), 1);
   std::filesystem::remove_all(root);
 }
 
 TEST(Machine, ReadsMemoryAndSwapQuotas) {
   const std::string root = testing::TempDir() + "canter-cgroup-" + std::to_string(getpid());
   std::filesystem::create_directories(root + "/a/b");
-  const auto quota = [&] { return memory_quota(root, "/a/b", 9'000'000'000, 800); };
+  const auto quota = [&] { return os::memory_quota(root, "/a/b", 9'000'000'000, 800); };
   write_file(root + "/a/b/memory.max", "max\n");
   write_file(root + "/a/b/memory.swap.max", "max\n");
   EXPECT_EQ(quota(), 9'000'000'800);
@@ -104,7 +105,7 @@ TEST(Machine, ReadsMemoryAndSwapQuotas) {
 }
 
 TEST(Memory, RefusesBlocksThatFitOnlyOneAtATime) {
-  const size_t size = usable_memory() / 5 * 3;
+  const size_t size = os::usable_memory() / 5 * 3;
   const Allocation first(size);
   EXPECT_THROW(Allocation{size}, Error);
 }
@@ -159,17 +160,13 @@ Program counting_program() {
   const Address going{Space::Arena};
   Program program{.name = "count", .parameters = {scalar}, .results = {scalar}, .arena_bytes = 1};
   program.constants.push_back(std::make_shared<const Bytes>(4));
-  const Step less{.kind = Step::Kind::Routine,
-                  .addresses = {counter, limit, going},
-                  .specs = {scalar, scalar, {DType::Bool, {}}},
-                  .name = "less"};
-  const Step increment{.kind = Step::Kind::Routine, .addresses = {counter}, .specs = {scalar}, .name = "increment"};
-  program.steps = {{.kind = Step::Kind::Copy, .addresses = {{Space::Constant}, counter}, .bytes = 4},
-                   {.kind = Step::Kind::While, .addresses = {going}, .bodies = {{less}, {increment}}}};
+  const Step less = {RoutineStep{"less", "", {counter, limit, going}, {scalar, scalar, {DType::Bool, {}}}}};
+  const Step increment = {RoutineStep{"increment", "", {counter}, {scalar}}};
+  program.steps = {{CopyStep{{Space::Constant}, counter, 4}}, {WhileStep{going, {less}, {increment}}}};
   return program;
 }
 
-Routine counting_routine(const Step& step) {
+Routine counting_routine(const RoutineStep& step) {
   if (step.name == "increment") return [](void* const* buffers) { ++*static_cast<int*>(buffers[0]); };
   return [](void* const* buffers) {
     *static_cast<bool*>(buffers[2]) = *static_cast<int*>(buffers[0]) < *static_cast<int*>(buffers[1]);
@@ -177,11 +174,11 @@ Routine counting_routine(const Step& step) {
 }
 
 TEST(Executable, RunsAndProfilesADeserializedLoop) {
-  const Executable executable(deserialize(serialize(counting_program())), counting_routine);
-  const int limit = 7;
+  const auto executable = runtime::cpu_device().load(deserialize(serialize(counting_program())), counting_routine, {});
+  int limit = 7;
   int counter = -1;
   Profile profile;
-  executable.run(std::array<const void*, 1>{&limit}, std::array<void*, 1>{&counter}, &profile);
+  executable->run(std::array<runtime::Handle, 2>{&limit, &counter}, &profile);
   EXPECT_EQ(counter, 7);
   ASSERT_EQ(profile.steps().size(), 3);
   EXPECT_EQ(profile.steps()[1].calls, 8);

@@ -1,32 +1,26 @@
 // What the Vulkan runtime promises about submissions, barriers and memory.
 #include <gtest/gtest.h>
 
-#include <cstring>
 #include <numeric>
 
-#include "compiler/compile.h"
-#include "reader/reader.h"
-#include "routines/registry.h"
-#include "vulkan/executable.h"
+#include "compiler/driver/compile.h"
+#include "compiler/graph/reader/reader.h"
+#include "runtime/model/devices.h"
+#include "runtime/routines/registry.h"
 
 namespace canter {
 namespace {
 
-using vulkan::Buffer;
-using vulkan::Device;
+runtime::Device& gpu() { return runtime::open_device("vulkan"); }
 
 Program compile_text(std::string_view text) {
-  return compile(read_module(text, "test"), {.gpu = Device::open().adapter().features});
+  return compile(read_module(text, "test"), {.gpu = gpu().info().gpu, .stages = {.verify = true}});
 }
 
-std::vector<bool> waits_of(const Program& program) {
-  std::vector<bool> waits;
-  for (const Step& step : program.steps) {
-    LaunchConfig config;
-    std::memcpy(&config, step.config.data(), sizeof config);
-    waits.push_back(config.waits != 0);
-  }
-  return waits;
+std::vector<bool> barriers_of(const Program& program) {
+  std::vector<bool> barriers;
+  for (const Step& step : program.steps) barriers.push_back(std::get<DispatchStep>(step.action).needs_barrier);
+  return barriers;
 }
 
 TEST(Vulkan, OnlyAConflictGetsABarrier) {
@@ -37,10 +31,10 @@ TEST(Vulkan, OnlyAConflictGetsABarrier) {
       %2 = stablehlo.dot %0, %1 : (tensor<64x64xf32>, tensor<64x64xf32>) -> tensor<64x64xf32>
       return %2 : tensor<64x64xf32>
     })");
-  EXPECT_EQ(waits_of(program), (std::vector{false, false, true}));
+  EXPECT_EQ(barriers_of(program), (std::vector{true, false, true}));
 }
 
-TEST(Vulkan, ReusedArenaSpaceGetsABarrier) {
+TEST(Vulkan, IndependentChainsShareTheirBarriers) {
   const Program program = compile_text(R"(
     func.func @main(%x: tensor<64x64xf32>, %y: tensor<64x64xf32>) -> (tensor<64x64xf32>, tensor<64x64xf32>) {
       %0 = stablehlo.dot %x, %x : (tensor<64x64xf32>, tensor<64x64xf32>) -> tensor<64x64xf32>
@@ -49,13 +43,12 @@ TEST(Vulkan, ReusedArenaSpaceGetsABarrier) {
       %3 = stablehlo.dot %2, %y : (tensor<64x64xf32>, tensor<64x64xf32>) -> tensor<64x64xf32>
       return %1, %3 : tensor<64x64xf32>, tensor<64x64xf32>
     })");
-  ASSERT_EQ(program.arena_bytes, 64 * 64 * 4);
-  EXPECT_EQ(waits_of(program), (std::vector{false, true, true, true}));
+  EXPECT_EQ(program.arena_bytes, 2 * 64 * 64 * 4);
+  EXPECT_EQ(barriers_of(program), (std::vector{true, false, true, false}));
 }
 
 TEST(Vulkan, ACountedLoopIsOneSubmission) {
-  Device& device = Device::open();
-  const vulkan::Executable executable(device, compile_text(R"(
+  const Program program = compile_text(R"(
     func.func @main(%x: tensor<2048xi32>) -> tensor<2048xi32> {
       %zero = stablehlo.constant dense<0> : tensor<i32>
       %0:2 = stablehlo.while(%i = %zero, %y = %x) : tensor<i32>, tensor<2048xi32> cond {
@@ -69,20 +62,32 @@ TEST(Vulkan, ACountedLoopIsOneSubmission) {
         stablehlo.return %next, %flipped : tensor<i32>, tensor<2048xi32>
       }
       return %0#1 : tensor<2048xi32>
-    })"),
-                                      prepare_routine);
+    })");
+  const auto executable = gpu().load(program, prepare_routine, {});
   std::vector<int32_t> values(2048);
   std::iota(values.begin(), values.end(), 0);
-  const auto input = device.allocate(values.size() * 4);
-  const auto output = device.allocate(values.size() * 4);
-  device.upload(*input, values.data());
+  const auto input = gpu().allocate(values.size() * 4);
+  const auto output = gpu().allocate(values.size() * 4);
+  gpu().upload(input->handle(), values.data(), input->size());
 
-  const uint64_t before = device.statistics().submissions;
-  executable.run(std::vector<const Buffer*>{input.get()}, std::vector{output.get()});
-  EXPECT_EQ(device.statistics().submissions, before + 1);
+  const uint64_t before = gpu().statistics().submissions;
+  executable->run(std::array{input->handle(), output->handle()});
+  EXPECT_EQ(gpu().statistics().submissions, before + 1);
   std::vector<int32_t> results(values.size());
-  device.download(*output, results.data());
+  gpu().download(output->handle(), results.data(), output->size());
   EXPECT_EQ(results, std::vector(values.rbegin(), values.rend()));
+}
+
+TEST(Vulkan, AGemmComputesItsPaddedAndWidenedOperands) {
+  const Program program = compile_text(R"(
+    func.func @main(%x: tensor<2x32x32x16xbf16>, %w: tensor<3x3x16x32xbf16>) -> tensor<2x32x32x32xbf16> {
+      %0 = stablehlo.convolution(%x, %w) dim_numbers = [b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f],
+          window = {pad = [[1, 1], [1, 1]]} {batch_group_count = 1 : i64, feature_group_count = 1 : i64}
+          : (tensor<2x32x32x16xbf16>, tensor<3x3x16x32xbf16>) -> tensor<2x32x32x32xbf16>
+      return %0 : tensor<2x32x32x32xbf16>
+    })");
+  EXPECT_EQ(program.steps.size(), 1);
+  EXPECT_EQ(program.arena_bytes, 0);
 }
 
 TEST(Vulkan, LongWorkIsCutIntoDispatches) {
@@ -92,32 +97,20 @@ TEST(Vulkan, LongWorkIsCutIntoDispatches) {
       return %0 : tensor<8192x8192xf32>
     })");
   const Step& step = program.steps.at(0);
-  EXPECT_LT(static_cast<double>(step.flops) * step.grain / step.tasks, 1.01 * kMostOperationsAtOnce);
+  const auto& dispatch = std::get<DispatchStep>(step.action);
+  EXPECT_LT(static_cast<double>(step.flops) * dispatch.most_at_once / dispatch.workgroups,
+            1.01 * kMostOperationsAtOnce);
 }
 
 TEST(Vulkan, BuffersShareBlocksAndGiveThemBack) {
-  Device& device = Device::open();
-  device.allocate(1);
-  const Device::Statistics before = device.statistics();
+  gpu().allocate(1);
+  const runtime::DeviceStatistics before = gpu().statistics();
   for (int round = 0; round < 3; ++round) {
-    std::vector<std::shared_ptr<Buffer>> buffers;
-    for (int i = 0; i < 1000; ++i) buffers.push_back(device.allocate(1000 + i));
+    std::vector<std::shared_ptr<runtime::Buffer>> buffers;
+    for (int i = 0; i < 1000; ++i) buffers.push_back(gpu().allocate(1000 + i));
   }
-  EXPECT_EQ(device.statistics().allocations, before.allocations);
-  EXPECT_EQ(device.statistics().bytes_in_use, before.bytes_in_use);
-}
-
-TEST(Vulkan, ATransferMayExceedTheStagingBuffer) {
-  Device& device = Device::open();
-  std::vector<int32_t> values(10'000'001);
-  std::iota(values.begin(), values.end(), 0);
-  const auto first = device.allocate(values.size() * 4);
-  const auto second = device.allocate(values.size() * 4);
-  device.upload(*first, values.data());
-  device.copy(*second, *first);
-  std::vector<int32_t> results(values.size());
-  device.download(*second, results.data());
-  EXPECT_TRUE(results == values);
+  EXPECT_EQ(gpu().statistics().driver_allocations, before.driver_allocations);
+  EXPECT_EQ(gpu().statistics().bytes_in_use, before.bytes_in_use);
 }
 
 }  // namespace

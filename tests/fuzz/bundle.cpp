@@ -1,7 +1,7 @@
 // An input is a .canter file, or else an index, which gets a container with the right checksums. No code is run.
-#include "bundle/container.h"
-#include "bundle/file.h"
 #include "refusal.h"
+#include "runtime/model/container.h"
+#include "runtime/model/file.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace canter;
@@ -15,8 +15,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   }
   allow_refusal([&] {
     Bundle bundle = read_bundle({std::as_bytes(std::span(file))});
-    const size_t variant = choose_variant(bundle, "");
-    const Model model(std::move(bundle), variant, [](const Step&) { return Routine(); });
+    const size_t variant = choose_variant(bundle, "", runtime::cpu_device().info());
+    const Model model(std::move(bundle), variant, [](const RoutineStep&) { return Routine(); }, runtime::cpu_device());
     for (const bundle::Function& function : model.functions()) {
       model.find(function.name, std::span(function.parameters, function.parameter_count));
     }

@@ -1,4 +1,4 @@
-#include "reader/bytecode/bytecode.h"
+#include "compiler/graph/reader/bytecode/bytecode.h"
 
 #include "harness.h"
 

@@ -3,8 +3,8 @@
 
 #include <string_view>
 
-#include "ir/verify/verify.h"
-#include "passes/pipeline.h"
+#include "compiler/graph/ir/verify/verify.h"
+#include "compiler/graph/legalize/pipeline.h"
 #include "refusal.h"
 
 namespace canter {

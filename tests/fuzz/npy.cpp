@@ -1,4 +1,4 @@
-#include "reader/npy.h"
+#include "compiler/graph/reader/npy.h"
 
 #include "refusal.h"
 

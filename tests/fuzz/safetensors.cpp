@@ -1,4 +1,4 @@
-#include "bundle/safetensors.h"
+#include "runtime/model/safetensors.h"
 
 #include "refusal.h"
 

@@ -1,4 +1,4 @@
-#include "reader/text/text.h"
+#include "compiler/graph/reader/text/text.h"
 
 #include <algorithm>
 #include <array>

@@ -31,6 +31,14 @@ def loop_over(step, count=1, trips=TRIPS):
     return lambda n: (run, places(n, trips), *(normal(n, seed=seed) for seed in range(count)))
 
 
+def gradient_of_loop(step):
+    def make(n):
+        run, at, x = loop_over(step)(n)
+        return jax.grad(lambda x, at: jnp.sin(run(at, x)[0]).sum()), x, at
+
+    return make
+
+
 def until_done(step, count):
     """The number of trips is known only at run time."""
 
@@ -98,6 +106,8 @@ SMALL_TRIPS = {
     "gradient through a reshape": gradient_of_reads(lambda x, i: x.reshape(-1)[i], (2,)),
     "gradient through a branch": gradient_of_reads(lambda x, i: lax.cond(i % 2 == 0, lambda: x[i], lambda: -x[i // 2])),
     "gradient through an inner loop": gradient_of_reads(inner_loop),
+    "gradient of a guarded copy": gradient_of_loop(set_if_positive),
+    "gradient of a guarded slide": gradient_of_loop(slide_if_positive),
     "sparse descent": loop_over(lambda i, j, x: (x - 0.1 * jax.grad(lambda x: x[j] * x[i])(x),)),
     "swapping elements": loop_over(lambda i, j, x: (x.at[i].set(x[j]).at[j].set(x[i]),)),
     "reading after an update": loop_over(lambda i, j, x, y: (x.at[j].set(i), y.at[i].set(x.at[j].set(i)[i] + x[j])), 2),

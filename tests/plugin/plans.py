@@ -34,5 +34,7 @@ class Plan:
         self.copied_bytes = sum(int(line[2]) for line in lines if line[:1] == ["copy"])
         self.work, self.work_in_loops = count_work(text)
         self.procedures = [path.stem.rsplit("_", 1)[0] for path in folder.glob("*.ll")]
+        loops = "".join(path.read_text() for path in folder.glob("*.loops.txt"))
+        self.schedules = set(re.findall(r"^schedule (\S+)", loops, re.MULTILINE))
         self.code = {path.name for path in folder.glob("*.bin")}
         self.times = (folder / "times.txt").read_text()

@@ -34,15 +34,21 @@ def run_on(name: str, function: Callable[..., Any], *arguments: Any) -> list[np.
 
 
 def assert_close(actual: Any, expected: Any, tolerance: float = 0) -> None:
-    """`tolerance` is a share of the largest finite magnitude expected."""
+    """Each element may be off by `tolerance` of its own magnitude, plus that of the mean finite one, for cancellation.
+
+    None may be off by more than `tolerance` of the largest.
+    """
     actual, expected = np.asarray(actual), np.asarray(expected)
     assert actual.shape == expected.shape
     if expected.dtype.kind in "iub":
         np.testing.assert_array_equal(actual, expected)
         return
     actual, expected = actual.astype(np.complex128), expected.astype(np.complex128)
-    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)
+    magnitudes = np.abs(expected[np.isfinite(expected)])
+    mean = magnitudes.mean() if magnitudes.size else 0
+    allowed = tolerance * np.minimum(np.nan_to_num(np.abs(expected)) + mean, magnitudes.max(initial=0))
+    is_close = np.isclose(actual, expected, rtol=0, atol=allowed, equal_nan=True)
+    np.testing.assert_array_equal(actual[~is_close], expected[~is_close], f"beyond a tolerance of {tolerance}")
 
 
 def assert_agrees(

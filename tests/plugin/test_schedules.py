@@ -112,6 +112,23 @@ CASES = {
         normal(384, 8, 16, seed=2),
     ),
     "softmax, short rows": (jax.nn.softmax, normal(5003, 10)),
+    "softmax, long rows": (jax.nn.softmax, normal(53, 1001)),
+    "transposes with a short axis": (
+        lambda x: (x.T, x[:, :5].T, x.reshape(7, -1).T, x[:2465].reshape(17, -1).T),
+        integers(-99, 99, 3001, 7, dtype=np.int16),
+    ),
+    "transposes in a loop": (lambda x: lax.map(jnp.transpose, x), integers(0, 256, 3, 73, 169, dtype=np.uint8)),
+    "scatters along the last axis": (
+        lambda x, y, i: (x.at[:, :, i].add(y, mode="drop"), x.at[:, :, i].max(y[0], mode="drop")),
+        normal(3, 67, 1501),
+        normal(3, 67, 900),
+        integers(-1600, 1600, 900),
+    ),
+    "few columns, outermost": (
+        lambda a, b: jnp.einsum("bgka,cgk->cbag", a, b),
+        normal(3, 3, 20, 4447),
+        normal(4, 3, 20),
+    ),
     "sums": (lambda x: (x.sum(), x.sum(0), x.max(1), (x * x).sum((0, 1))), normal(20011, 37) + 1),
     "argmax": (lambda x: (x.argmax(0), x.argmin(1), x.argmax()), with_nans(normal(301, 203))),
     "scans": (lambda x: (x.cumsum(0), lax.cummax(x, 1), lax.cumsum(x, 1, reverse=True)), normal(901, 703)),
@@ -163,6 +180,36 @@ CASES = {
     "leapfrog": (lambda a, b: lax.fori_loop(0, 8, leapfrog, (a, b)), normal(61, 83), normal(61, 83, seed=1)),
     "concatenation": (lambda x: jnp.concatenate([x, jnp.sin(x), x[:, :7] * 2, -x, x * x], 1), normal(301, 101)),
 }
+
+
+# The cases that are there for one schedule.
+SCHEDULES = {
+    "matmul": "gemm",
+    "matmul, transposed": "gemm",
+    "matmul, batched": "gemm",
+    "matmul, bf16": "gemm",
+    "matmul, int8": "gemm",
+    "convolution, channels first": "gemm",
+    "convolution, grouped": "gemm",
+    "tall product": "gemm",
+    "thin, by rows": "streaming",
+    "8 columns, K of 403": "few-columns",
+    "blocks of 3 by 3": "short-rows",
+    "attention": "chain",
+    "scans": "scan",
+    "histogram": "scatter",
+    "segment sum": "scatter",
+    "softmax, long rows": "kept-row",
+    "softmax, short rows": "general",
+    "guarded updates": "native-loop",
+}
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_a_case_takes_its_schedule(name, plan, monkeypatch):
+    monkeypatch.setenv("CANTER_CPU", "x86-64-v4")  # The code is never run.
+    function, *arguments = CASES[name]
+    assert SCHEDULES[name] in plan(lambda *xs: function(*xs), *arguments).schedules
 
 
 @pytest.mark.parametrize("cpu", cpus())

@@ -24,4 +24,5 @@ def initialize() -> None:
         _warn_if_untested(jax.__version__)
     hooks.install(PLATFORM, "cpu")
     if VULKAN_PLATFORM in chosen:
-        hooks.install(VULKAN_PLATFORM, f"vulkan:{os.environ.get('CANTER_VULKAN_DEVICE') or 0}")
+        only = os.environ.get("CANTER_VULKAN_DEVICE")
+        hooks.install(VULKAN_PLATFORM, f"vulkan:{only}" if only else "vulkan")

@@ -1,4 +1,4 @@
-"""Python's side of routines/host.h: the FFI handlers and the callbacks that compiled programs call."""
+"""Python's side of runtime/routines/host.h: the FFI handlers and the callbacks that compiled programs call."""
 
 import ctypes
 import itertools

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <map>
 
-#include "routines/registry.h"
-#include "runtime/executable.h"
-#include "runtime/transfer.h"
-#include "vulkan/executable.h"
+#include "runtime/device/memory.h"
+#include "runtime/device/transfer.h"
+#include "runtime/model/devices.h"
+#include "runtime/routines/registry.h"
 
 namespace canter {
 namespace {
@@ -40,46 +40,45 @@ Literal to_literal(const Type& type, const Allocation& buffer) {
   return {type, std::move(extended)};
 }
 
-// The program's own buffers are of exactly their sizes, so the guards stay on the host.
-void run_on_gpu(const Program& program, const std::vector<const void*>& arguments, const std::vector<void*>& results) {
-  vulkan::Device& device = vulkan::Device::open();
-  std::map<const void*, std::shared_ptr<vulkan::Buffer>> buffers;
-  auto mirror = [&](const void* host, const TensorSpec& spec) {
-    if (!buffers.contains(host)) device.upload(*(buffers[host] = device.allocate(buffer_bytes(spec))), host);
-    return buffers[host].get();
-  };
-  std::vector<const vulkan::Buffer*> inputs(arguments.size());
-  std::vector<vulkan::Buffer*> outputs(results.size());
-  std::ranges::transform(arguments, program.parameters, inputs.begin(), mirror);
-  std::ranges::transform(results, program.results, outputs.begin(), mirror);
-  const vulkan::Executable executable(device, program, prepare_routine);
-  executable.run(inputs, outputs);
-  for (const auto& [host, buffer] : buffers) device.download(*buffer, const_cast<void*>(host));
+// On a device with memory of its own, the buffers are of exactly their sizes, and the guards stay on the host.
+void run_on(runtime::Device& device, const Program& program, const std::vector<void*>& memory) {
+  const auto executable = device.load(program, prepare_routine, {});
+  if (device.info().shares_host_memory) return executable->run(memory).wait();
+
+  std::vector<TensorSpec> specs = program.parameters;
+  specs.insert(specs.end(), program.results.begin(), program.results.end());
+  std::map<void*, std::shared_ptr<runtime::Buffer>> mirrors;
+  std::vector<runtime::Handle> handles;
+  for (size_t i = 0; i < memory.size(); ++i) {
+    std::shared_ptr<runtime::Buffer>& mirror = mirrors[memory[i]];
+    if (!mirror) {
+      mirror = device.allocate(buffer_bytes(specs[i]));
+      device.upload(mirror->handle(), memory[i], mirror->size());
+    }
+    handles.push_back(mirror->handle());
+  }
+  executable->run(handles);
+  for (const auto& [host, mirror] : mirrors) device.download(mirror->handle(), host, mirror->size());
 }
 
 }  // namespace
 
-std::vector<Literal> compile_and_run(Module module, const std::vector<Literal>& arguments,
-                                     const CompileOptions& options) {
+std::vector<Literal> compile_and_run(Module module, const std::vector<Literal>& arguments, CompileOptions options) {
+  options.stages.verify = true;
   const std::vector<Type> types = types_of(module.find_function(options.entry)->body.results);
   const Program program = compile(std::move(module), options);
   const std::vector<int>& aliases = program.result_aliases;
 
   std::vector<Allocation> inputs;
-  std::vector<const void*> input_pointers;
-  for (const Literal& argument : arguments) input_pointers.push_back(inputs.emplace_back(to_buffer(argument)).data());
+  std::vector<void*> memory;
+  for (const Literal& argument : arguments) memory.push_back(inputs.emplace_back(to_buffer(argument)).data());
   std::vector<Allocation> outputs;
-  std::vector<void*> output_pointers;
   for (size_t i = 0; i < types.size(); ++i) {
     const bool aliased = i < aliases.size() && aliases[i] >= 0;
     outputs.push_back(aliased ? std::move(inputs[aliases[i]]) : guarded_buffer({types[i].dtype, types[i].shape}));
-    output_pointers.push_back(outputs.back().data());
+    memory.push_back(outputs.back().data());
   }
-  if (options.gpu) {
-    run_on_gpu(program, input_pointers, output_pointers);
-  } else {
-    Executable(program, prepare_routine).run(input_pointers, output_pointers);
-  }
+  run_on(runtime::open_device(options.gpu ? "vulkan" : "cpu"), program, memory);
 
   for (size_t i = 0; i < inputs.size(); ++i) {
     const bool kept = std::equal(inputs[i].data(), inputs[i].data() + inputs[i].size(), to_buffer(arguments[i]).data());

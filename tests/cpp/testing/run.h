@@ -3,13 +3,12 @@
 
 #include <vector>
 
-#include "compiler/compile.h"
+#include "compiler/driver/compile.h"
 
 namespace canter {
 
 // The results of `main`. Arguments that it marks as donated are donated. Fails the current test if the program writes
-// past the end of a buffer or to an argument that it was not given.
-std::vector<Literal> compile_and_run(Module module, const std::vector<Literal>& arguments,
-                                     const CompileOptions& options = {});
+// past the end of a buffer or to an argument that it was not given. The IR is verified after every pass.
+std::vector<Literal> compile_and_run(Module module, const std::vector<Literal>& arguments, CompileOptions options = {});
 
 }  // namespace canter

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "ir/dimensions.h"
+#include "compiler/graph/ir/dimensions.h"
 #include "testing/random/generator.h"
 
 namespace canter::random {

@@ -1,5 +1,5 @@
 // Random ops outside the core that only move, choose or call. Each comes with its meaning in core ops.
-#include "ir/dimensions.h"
+#include "compiler/graph/ir/dimensions.h"
 #include "testing/random/generator.h"
 
 namespace canter::random {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <unordered_set>
 
-#include "ir/dimensions.h"
+#include "compiler/graph/ir/dimensions.h"
 
 namespace canter::random {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "ir/builder.h"
+#include "compiler/graph/ir/builder.h"
 #include "testing/random/program.h"
 
 namespace canter::random {

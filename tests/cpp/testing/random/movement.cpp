@@ -1,7 +1,7 @@
 // Random ops that move elements.
 #include <algorithm>
 
-#include "eval/tensor.h"
+#include "compiler/graph/eval/tensor.h"
 #include "testing/random/generator.h"
 
 namespace canter::random {

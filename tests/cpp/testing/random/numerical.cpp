@@ -1,5 +1,5 @@
 // Random numerical ops outside the core, arranged so that the answer is made of whole numbers that core ops can find.
-#include "ir/dimensions.h"
+#include "compiler/graph/ir/dimensions.h"
 #include "testing/random/generator.h"
 
 namespace canter::random {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "ir/graph.h"
+#include "compiler/graph/ir/graph.h"
 
 namespace canter::random {
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "eval/tensor.h"
+#include "compiler/graph/eval/tensor.h"
 #include "testing/random/generator.h"
 
 namespace canter::random {

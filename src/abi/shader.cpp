@@ -1,0 +1,74 @@
+#include "abi/shader.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+
+namespace canter {
+namespace {
+
+constexpr std::pair<std::string_view, bool GpuFeatures::*> kFlags[] = {
+    {"shaderFloat64", &GpuFeatures::float64},
+    {"shaderInt64", &GpuFeatures::int64},
+    {"storageBuffer8BitAccess", &GpuFeatures::storage8},
+    {"storageBuffer16BitAccess", &GpuFeatures::storage16},
+    {"subgroupArithmetic", &GpuFeatures::subgroups},
+    {"shaderSignedZeroInfNanPreserveFloat32", &GpuFeatures::specials32},
+    {"shaderSignedZeroInfNanPreserveFloat64", &GpuFeatures::specials64},
+    {"shaderDenormPreserveFloat32", &GpuFeatures::subnormals32},
+    {"shaderDenormPreserveFloat64", &GpuFeatures::subnormals64},
+};
+
+constexpr std::pair<std::string_view, int64_t GpuFeatures::*> kLimits[] = {
+    {"maxComputeWorkGroupInvocations=", &GpuFeatures::invocations},
+    {"maxComputeSharedMemorySize=", &GpuFeatures::shared_bytes},
+    {"loopTrips=", &GpuFeatures::loop_trips},
+};
+
+bool offers(const GpuFeatures& offered, std::string_view need) {
+  for (const auto& [name, flag] : kFlags) {
+    if (need == name) return offered.*flag;
+  }
+  for (const auto& [name, limit] : kLimits) {
+    int64_t wanted = 0;
+    if (need.starts_with(name) &&
+        std::from_chars(need.data() + name.size(), need.data() + need.size(), wanted).ec == std::errc())
+      return wanted <= offered.*limit;
+  }
+  return need == "vulkan";
+}
+
+}  // namespace
+
+GpuFeatures GpuFeatures::portable() {
+  return {.float64 = true, .int64 = true, .invocations = 128, .shared_bytes = 16384, .loop_trips = kAnyTrips};
+}
+
+void GpuFeatures::add(const GpuFeatures& more) {
+  for (const auto& [name, flag] : kFlags) this->*flag |= more.*flag;
+  for (const auto& [name, limit] : kLimits) this->*limit = std::max(this->*limit, more.*limit);
+}
+
+void GpuFeatures::intersect(const GpuFeatures& other) {
+  for (const auto& [name, flag] : kFlags) this->*flag &= other.*flag;
+  for (const auto& [name, limit] : kLimits) this->*limit = std::min(this->*limit, other.*limit);
+}
+
+std::string to_string(const GpuFeatures& features) {
+  std::string text = "vulkan";
+  for (const auto& [name, flag] : kFlags) text += features.*flag ? fmt::format(" {}", name) : "";
+  for (const auto& [name, limit] : kLimits) text += fmt::format(" {}{}", name, features.*limit);
+  return text;
+}
+
+std::string first_missing(std::string_view target, const GpuFeatures& offered) {
+  while (!target.empty()) {
+    const std::string_view need = target.substr(0, target.find(' '));
+    if (!offers(offered, need)) return std::string(need);
+    target.remove_prefix(std::min(need.size() + 1, target.size()));
+  }
+  return {};
+}
+
+}  // namespace canter

@@ -1,0 +1,20 @@
+// The disk cache, lent to Python for bytes of its own (see python/canter/_jax/cache.py).
+#include "abi/program_cache.h"
+#include "compiler/driver/compile.h"
+
+using namespace canter;
+
+// Passes the value to `receive`, if there is one.
+extern "C" __attribute__((visibility("default"))) void canter_private_cache_find(
+    const char* key, size_t key_size, void (*receive)(const char* value, size_t size)) noexcept try {
+  const auto found = ProgramCache::from_environment().find(cache_key({key, key_size}, {}, "host"));
+  if (found) receive(found->annex.data(), found->annex.size());
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): compiling will report it.
+}
+
+extern "C" __attribute__((visibility("default"))) void canter_private_cache_store(const char* key, size_t key_size,
+                                                                                  const char* value,
+                                                                                  size_t size) noexcept try {
+  ProgramCache::from_environment().store(cache_key({key, key_size}, {}, "host"), {.annex = {value, size}});
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the cache only ever saves time.
+}

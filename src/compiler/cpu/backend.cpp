@@ -1,0 +1,168 @@
+#include "compiler/cpu/backend.h"
+
+#include <algorithm>
+#include <map>
+
+#include "compiler/cpu/any_length.h"
+#include "compiler/cpu/chain.h"
+#include "compiler/cpu/code_batch.h"
+#include "compiler/cpu/native_loop.h"
+#include "compiler/cpu/quantised.h"
+#include "compiler/cpu/schedule.h"
+#include "compiler/plan/binder.h"
+
+namespace canter::cpu {
+namespace {
+
+using StepKind = plan::Step::Kind;
+
+constexpr double kWorthFullEffort = 30000;  // Operations in one run of the program.
+constexpr double kAssumedTrips = 1000;      // Of any loop.
+constexpr int64_t kTasksUnknown = 0;        // Until the code is compiled.
+
+template <typename T>
+uint32_t intern(std::vector<T>& items, const T& item) {
+  const auto found = std::ranges::find(items, item);
+  if (found != items.end()) return static_cast<uint32_t>(found - items.begin());
+  items.push_back(item);
+  return static_cast<uint32_t>(items.size()) - 1;
+}
+
+class ProgramBuilder {
+ public:
+  ProgramBuilder(const plan::Plan& plan, const Target& target, Dump& dump, Program& program)
+      : plan_(plan), target_(target), program_(program), batch_(target, dump), binder_(plan, program) {}
+
+  void build() {
+    program_.steps = translate(plan_.steps, false);
+    batch_.compile();
+    for (size_t i = 0; i < batch_.size(); ++i) program_.code.push_back(batch_[i].code);
+    for_each_step(program_.steps, [this](Step& step) { link(step); });
+    program_.arena_bytes = plan_.arena_bytes + shared_bytes_;
+  }
+
+ private:
+  // What is worked out once for all equal kernels.
+  struct KernelFacts {
+    kernel::Work work;
+    std::optional<QuantisedSteps> quantised;
+  };
+
+  const KernelFacts& facts_of(const kernel::Kernel& kernel, kernel::Fingerprint print) {
+    const auto [entry, is_new] = facts_.try_emplace(print);
+    if (is_new) entry->second = {work_of(kernel), split_quantised_product(kernel, target_)};
+    return entry->second;
+  }
+
+  // Appends a step for `source`, and returns it. Its tasks are those of its code, unless the caller sets them.
+  static Step& add_step(const plan::Step& source, size_t code, std::vector<Address> arguments, Steps& steps) {
+    Step& step = steps.emplace_back(Binder::describe(source));
+    step.action = KernelStep{static_cast<uint32_t>(code), std::move(arguments), kTasksUnknown};
+    return step;
+  }
+
+  static std::string name_of(const plan::Step& source) { return std::string(info(source.node->op).name); }
+
+  void add_kernel(const plan::Step& source, bool in_loop, Steps& steps) {
+    const kernel::Kernel& kernel = *source.kernel;
+    const kernel::Fingerprint print = fingerprint(kernel);
+    const KernelFacts& facts = facts_of(kernel, print);
+    const bool quick = facts.work.operations * (in_loop ? kAssumedTrips : 1) < kWorthFullEffort;
+    const Effort effort = quick ? Effort::Quick : Effort::Full;
+    const bool is_small = !in_loop && !is_worth_threads(facts.work.total());
+    if (facts.quantised) {
+      add_quantised(source, *facts.quantised, print, steps);
+    } else if (const auto general = is_small ? for_any_length(kernel, target_) : nullptr) {
+      const size_t code = batch_.request(fingerprint(*general), effort, name_of(source),
+                                         [general, this] { return schedule_any_length(*general, target_); });
+      auto& call = std::get<KernelStep>(add_step(source, code, binder_.addresses_of(source), steps).action);
+      call.tasks = call.grain = kernel.points();
+    } else {
+      const size_t code = batch_.request(print, effort, name_of(source), [&] { return schedule(kernel, target_); });
+      add_step(source, code, binder_.addresses_of(source), steps);
+    }
+    steps.back().flops = static_cast<int64_t>(facts.work.flops);
+    steps.back().bytes = static_cast<int64_t>(facts.work.bytes);
+  }
+
+  // Two steps. What they share lies past the plan's arena.
+  void add_quantised(const plan::Step& source, const QuantisedSteps& parts, kernel::Fingerprint print, Steps& steps) {
+    std::vector<Address> arguments = binder_.addresses_of(source);
+    arguments.push_back({Space::Arena, 0, static_cast<uint64_t>(plan_.arena_bytes)});
+    shared_bytes_ = std::max(shared_bytes_, parts.shared_bytes);
+    const size_t prepare = batch_.request(fingerprint(parts.prepare), Effort::Full, "activations",
+                                          [&] { return schedule(parts.prepare, target_); });
+    add_step(source, prepare, arguments, steps);
+    print.high += target_.int8_activations ? 2 : 1;
+    add_step(source, batch_.request(print, Effort::Full, name_of(source), parts.multiply), arguments, steps);
+  }
+
+  void add_native_loop(const plan::Step& source, Steps& steps) {
+    const auto loop = std::make_shared<const NativeLoop>(plan_, source);
+    std::vector<Address> arguments;
+    for (int storage : loop->arguments()) arguments.push_back(binder_.address_of({storage}));
+    const size_t code = batch_.request(loop->fingerprint(), Effort::Full, name_of(source),
+                                       [loop, this] { return loop->build(target_); });
+    add_step(source, code, std::move(arguments), steps);
+  }
+
+  void add_chain(const plan::Step& source, Steps& steps) {
+    const size_t code = batch_.request(chain_fingerprint(plan_, source), Effort::Full, "chain",
+                                       [&] { return schedule_chain(plan_, source, target_); });
+    Step& step = add_step(source, code, binder_.addresses_of(source), steps);
+    for (const plan::Step& inner : source.bodies[0]) step.flops += static_cast<int64_t>(work_of(*inner.kernel).flops);
+    for (const plan::Slot& slot : source.slots) step.bytes += plan_.storages[slot.storage].bytes;
+  }
+
+  Steps translate(const std::vector<plan::Step>& sources, bool in_loop) {
+    Steps steps;
+    for (const plan::Step& source : sources) {
+      const bool is_loop = source.kind == StepKind::While;
+      if (source.kind == StepKind::Kernel) {
+        add_kernel(source, in_loop, steps);
+      } else if (source.kind == StepKind::Chain) {
+        add_chain(source, steps);
+      } else if (is_loop && is_small_loop(source)) {
+        add_native_loop(source, steps);
+      } else {
+        steps.push_back(binder_.bind(source, [&](const auto& body) { return translate(body, in_loop || is_loop); }));
+      }
+    }
+    return steps;
+  }
+
+  // Gives a kernel's step what only its compiled code could tell.
+  void link(Step& step) {
+    auto* call = std::get_if<KernelStep>(&step.action);
+    if (call == nullptr) return;
+    const CompiledProcedure& compiled = batch_[call->code];
+    for (const Microkernel& microkernel : compiled.microkernels)
+      call->arguments.push_back({Space::Code, static_cast<uint32_t>(batch_.request(microkernel))});
+    if (compiled.polls) call->arguments.push_back({Space::Interrupt});
+    for (const std::string& name : compiled.imports)
+      call->arguments.push_back({Space::Import, intern(program_.imports, name)});
+    if (call->tasks == kTasksUnknown) {
+      call->tasks = compiled.tasks;
+      call->grain = compiled.grain;
+    }
+    step.name = compiled.code->name;
+    program_.scratch_bytes = std::max<uint64_t>(program_.scratch_bytes, compiled.scratch_bytes);
+  }
+
+  const plan::Plan& plan_;
+  const Target& target_;
+  Program& program_;
+  CodeBatch batch_;
+  Binder binder_;
+  std::map<kernel::Fingerprint, KernelFacts> facts_;
+  int64_t shared_bytes_ = 0;
+};
+
+}  // namespace
+
+void build_program(const plan::Plan& plan, const Target& target, Dump& dump, Program& program) {
+  program.target = describe_cpu_code(target);
+  ProgramBuilder(plan, target, dump, program).build();
+}
+
+}  // namespace canter::cpu

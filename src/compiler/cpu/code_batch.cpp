@@ -1,0 +1,127 @@
+#include "compiler/cpu/code_batch.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <mutex>
+
+#include "compiler/cpu/microkernels.h"
+#include "support/thread_pool.h"
+
+namespace canter::cpu {
+namespace {
+
+using Compiled = std::shared_ptr<const CompiledProcedure>;
+
+// The procedures that this process has used lately. When one generation is full, the one before it is dropped.
+class RecentCode {
+ public:
+  Compiled find(kernel::Fingerprint key) {
+    const std::lock_guard lock(mutex_);
+    if (const auto found = young_.find(key); found != young_.end()) return found->second;
+    const auto found = old_.find(key);
+    return found == old_.end() ? nullptr : keep(key, found->second);
+  }
+
+  void add(kernel::Fingerprint key, Compiled compiled) {
+    const std::lock_guard lock(mutex_);
+    keep(key, std::move(compiled));
+  }
+
+ private:
+  static constexpr size_t kGenerationBytes = size_t{2} << 20U;
+  static constexpr size_t kOverheadBytes = 1024;
+
+  Compiled keep(kernel::Fingerprint key, Compiled compiled) {
+    if (bytes_ > kGenerationBytes) {
+      old_ = std::exchange(young_, {});
+      bytes_ = 0;
+    }
+    bytes_ += compiled->code->image.size() + kOverheadBytes;
+    return young_[key] = std::move(compiled);
+  }
+
+  std::mutex mutex_;
+  std::map<kernel::Fingerprint, Compiled> young_, old_;
+  size_t bytes_ = 0;
+};
+
+RecentCode& recent_code() {
+  static auto& code = *new RecentCode;  // Other threads may still compile while the process exits.
+  return code;
+}
+
+}  // namespace
+
+CodeBatch::CodeBatch(const Target& target, Dump& dump)
+    : target_(target),
+      dump_(dump),
+      target_hash_(static_cast<int64_t>(std::hash<std::string>()(describe_cpu_code(target)))) {}
+
+size_t CodeBatch::request(kernel::Fingerprint print, Effort effort, const std::string& name,
+                          std::function<Procedure()> build) {
+  const kernel::Fingerprint key = kernel::fingerprint(std::array{
+      static_cast<int64_t>(print.low), static_cast<int64_t>(print.high), target_hash_, static_cast<int64_t>(effort)});
+  const auto [entry, is_new] = numbers_.try_emplace(key, jobs_.size());
+  if (is_new) {
+    jobs_.push_back({key, effort, fmt::format("{}_{:06x}", name, print.low & 0xFFFFFFU), std::move(build), std::nullopt,
+                     dump_.enabled() ? nullptr : recent_code().find(key)});
+  }
+  return entry->second;
+}
+
+size_t CodeBatch::request(const Microkernel& microkernel) {
+  const std::array<int64_t, 3> words = {static_cast<int64_t>(microkernel.job), static_cast<int64_t>(microkernel.type),
+                                        microkernel.vectors};
+  return request(kernel::fingerprint(words), Effort::Full,
+                 microkernel.job == Microkernel::Job::Transpose ? "transpose_stage" : "multiply_tiles",
+                 [microkernel, this] { return build_microkernel(microkernel, target_); });
+}
+
+void CodeBatch::on_all_threads(size_t first, const std::function<void(Job&)>& work) {
+  std::vector<Job*> missing;
+  for (size_t i = first; i < jobs_.size(); ++i) {
+    if (!jobs_[i].compiled) missing.push_back(&jobs_[i]);
+  }
+  // The largest go first, so that the threads finish together.
+  std::ranges::sort(missing, std::greater(),
+                    [](const Job* job) { return job->procedure ? job->procedure->pool->size() : 0; });
+  std::atomic<size_t> next = 0;
+  parallel_for(std::min<int64_t>(thread_count(), std::ssize(missing)), 0, [&](int64_t, int64_t) {
+    for (size_t i = next++; i < missing.size(); i = next++) work(*missing[i]);
+  });
+}
+
+void CodeBatch::compile() {
+  dump_.stage("schedule", [&] {
+    for (size_t first = 0, end = jobs_.size(); first < end; first = std::exchange(end, jobs_.size())) {
+      on_all_threads(first, [](Job& job) { job.procedure = job.build(); });
+      for (size_t i = first; i < end; ++i) {
+        const Job& job = jobs_[i];
+        for (const Microkernel& microkernel : job.procedure ? job.procedure->microkernels : job.compiled->microkernels)
+          request(microkernel);
+      }
+    }
+  });
+  dump_.stage("generate-code", [&] {
+    on_all_threads(0, [&](Job& job) {
+      const Procedure procedure = *std::exchange(job.procedure, std::nullopt);
+      if (dump_.enabled()) dump_.write(job.name + ".loops.txt", to_string(procedure));
+      std::string listing;
+      const auto start = std::chrono::steady_clock::now();
+      job.compiled = std::make_shared<const CompiledProcedure>(
+          generate_code(procedure, target_, job.effort, job.name, dump_.enabled() ? &listing : nullptr));
+      recent_code().add(job.key, job.compiled);
+      if (!dump_.enabled()) return;
+      const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
+      dump_.write(job.name + ".ll", fmt::format("; compiled in {:.2f} ms\n{}", time.count(), listing));
+      const Bytes& image = job.compiled->code->image;
+      dump_.write(job.name + ".bin", {reinterpret_cast<const char*>(image.data()), image.size()});
+    });
+  });
+}
+
+}  // namespace canter::cpu

@@ -1,0 +1,100 @@
+#include "compiler/cpu/gemm_roles.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/cpu/microkernels.h"
+#include "compiler/cpu/panel.h"
+#include "compiler/cpu/vector_cost.h"
+#include "compiler/kernel/contraction.h"
+#include "support/dtype.h"
+
+namespace canter::cpu {
+namespace {
+
+using kernel::ceil_div;
+using kernel::extents_of;
+using kernel::Kernel;
+using kernel::Linear;
+
+// Chooses the panel's width and how to pack it, and estimates the cycles for one step of all rows and columns.
+void price(Roles& roles, const Kernel& kernel, const Target& target) {
+  const kernel::Reduction reduction(roles.reduce);
+  const int lanes = target.lanes(roles.reduce->type);
+  const auto rows = static_cast<double>(product(extents_of(roles.rows)));
+  const auto outer = static_cast<double>(product(extents_of(roles.outer)));
+  const int64_t columns = roles.column.extent();
+
+  const double by_column = packing_cost(roles.packed, roles.column, lanes);
+  const double by_k = packing_cost(roles.packed, reduction.vars.back(), lanes) + kTransposing;
+  roles.transposes = by_k < by_column;
+  double epilogue = 0;
+  for (const kernel::Store& store : kernel.stores) epilogue += 2 * access_cost(store.index, roles.column, lanes);
+  if (roles.by_rows) epilogue = 2 * kTransposing * static_cast<double>(kernel.stores.size());
+
+  // A direct operand that is out of cache, and has each step in another line, keeps a tile waiting.
+  const bool strided = std::abs(stride_of(roles.direct[0], reduction.vars.back()).value_or(1)) >= 16;
+  const double waiting =
+      strided && LoadView(roles.direct).size * bytes_of(roles.direct->type) > 2 * target.cpu.l2_bytes ? 24 : 0;
+
+  roles.cost = 0;
+  for (int vectors = 1; vectors <= most_panel_vectors(target); ++vectors) {
+    const int tile = tile_rows(target, vectors);
+    const int across = tile_vectors(target, vectors);
+    if (vectors % across != 0) continue;
+    const auto panels = static_cast<double>(ceil_div(columns, int64_t{vectors} * lanes));
+    const double each_row = vectors * std::max(1.0, 0.6 * (1 + across) / across) + (waiting + 0.5) / tile;
+    const double padded_rows = std::ceil(rows / tile) * tile;
+    const double packs = std::ceil(rows / kMostRows) * std::min(by_column, by_k) * vectors;
+    const double stores = rows * epilogue * vectors / static_cast<double>(reduction.points());
+    const double cost = outer * panels * (padded_rows * each_row + packs + stores);
+    if (vectors == 1 || cost <= roles.cost) std::tie(roles.vectors, roles.cost) = std::pair(vectors, cost);
+  }
+}
+
+// If the stores run along the rows and not the columns, keeps as rows only the axes that they run through unbroken.
+void follow_stores(Roles& roles, const kernel::Store& store) {
+  if (stride_of(store.index, roles.column) == 1) return;
+  int64_t run = 1;
+  auto first = roles.rows.end();
+  while (first != roles.rows.begin() && stride_of(store.index, first[-1]) == run) run *= (--first)->extent();
+  if (run < kSlabRows) return;
+  roles.by_rows = true;
+  roles.outer.insert(roles.outer.end(), roles.rows.begin(), first);
+  roles.rows.erase(roles.rows.begin(), first);
+}
+
+}  // namespace
+
+std::optional<Expr> take_k_terms(Linear& index, const Roles& roles) {
+  kernel::VarSet steps;
+  for (Expr var : kernel::Reduction(roles.reduce).vars) steps |= var->vars;
+  const Expr taken = index.extract([&](const Linear::Term& term) { return (term.atom->vars & steps).any(); }).build();
+  if (std::ranges::any_of(roles.rows, [&](Expr row) { return taken.uses(row); })) return std::nullopt;
+  return taken;
+}
+
+std::optional<Roles> choose_roles(const Kernel& kernel, const Target& target) {
+  const std::optional<kernel::Contraction> found = find_contraction(kernel);
+  if (!found || !found->is_gemm()) return std::nullopt;
+
+  std::optional<Roles> best;
+  for (const kernel::Contraction& sum : {*found, found->transposed()}) {
+    const Roles roles{.reduce = sum.reduce, .direct = sum.lhs, .packed = sum.rhs, .rows = sum.m};
+    if (!sum.lhs.is(Kind::Load) || !in_range(sum.lhs[0], LoadView(sum.lhs).size).is_constant(1)) continue;
+    if (Linear index(sum.lhs[0]); !take_k_terms(index, roles)) continue;
+    for (Expr column : sum.n) {
+      Roles choice = roles;
+      choice.column = column;
+      for (const kernel::Axis& axis : kernel.axes) {
+        if (axis.var != column && std::ranges::count(sum.m, axis.var) == 0) choice.outer.push_back(axis.var);
+      }
+      follow_stores(choice, kernel.stores[0]);
+      price(choice, kernel, target);
+      if (!best || choice.cost < best->cost) best = choice;
+    }
+  }
+  return best;
+}
+
+}  // namespace canter::cpu

@@ -1,0 +1,243 @@
+#include "compiler/cpu/quantised.h"
+
+#include <algorithm>
+#include <array>
+
+#include "compiler/cpu/schedule.h"
+#include "compiler/kernel/index.h"
+#include "support/dtype.h"
+
+namespace canter::cpu {
+namespace {
+
+using kernel::Affine;
+using kernel::Fidelity;
+using kernel::Kernel;
+using kernel::QuantisedProduct;
+using kernel::Substitution;
+
+constexpr int kWordNibbles = 8;
+constexpr int64_t kFewestColumns = 64;  // To pay for the first step.
+constexpr int64_t kFewestSteps = 128;
+constexpr int kCostliestCore = 6;  // If each group has its own. A costlier one does better as a table for each group.
+
+Expr sum_over(Expr var, Expr init, Expr term) {
+  return result(kernel::reduce(Kind::Add, {var}, {init}, {term}), 0, term->type);
+}
+
+class Splitter {
+ public:
+  Splitter(Kernel kernel, QuantisedProduct product, const Target& target)
+      : kernel_(std::move(kernel)),
+        product_(std::move(product)),
+        target_(target),
+        pool_(*kernel_.pool),
+        shared_(kernel_.buffer_count++),
+        bits_(product_.code.is(Kind::Load) ? 8 : 4),
+        lines_(concatenated(product_.batches, product_.rows)) {}
+
+  std::optional<QuantisedSteps> split() {
+    const bool is_gemv = count(product_.rows) <= kernel::kUnrolledPoints;
+    // A GEMV of bytes already waits for memory.
+    if (is_gemv && bits_ == 8) return std::nullopt;
+    if (const auto weights =
+            target_.int8_activations && bits_ <= target_.dot_code_bits() ? find_blocks() : std::nullopt) {
+      if (!is_gemv) return gemm_in_integers(*weights);
+      if (whole_word(weights->word)) return gemv_in_integers(*weights);
+    }
+    return is_gemv ? gemv_in_floats() : std::nullopt;
+  }
+
+ private:
+  static Exprs concatenated(Exprs first, const Exprs& second) {
+    first.insert(first.end(), second.begin(), second.end());
+    return first;
+  }
+  static int64_t count(const Exprs& vars) { return product(kernel::extents_of(vars)); }
+  Expr position_among(const Exprs& vars) const { return kernel::flatten(pool_, vars, kernel::extents_of(vars)); }
+
+  kernel::Store store(Expr index, Expr value) const { return {shared_, index, value, pool_.boolean(true)}; }
+
+  // The first step, over each line of activations and then `vars`.
+  Kernel preparation(const Exprs& vars, kernel::Stores stores) const {
+    Kernel prepare{.pool = kernel_.pool, .buffer_count = kernel_.buffer_count, .stores = std::move(stores)};
+    for (Expr var : concatenated(lines_, vars)) prepare.axes.push_back({var});
+    return import_kernel(prepare, std::make_shared<kernel::Pool>());
+  }
+
+  // The second step: the kernel, with its sum taken over `var`.
+  std::function<Procedure()> summing(Expr var, Expr term) {
+    Substitution replace(result(product_.reduce, 0, Scalar::F32),
+                         sum_over(var, kernel::Reduction(product_.reduce).inits[0], term));
+    kernel_.stores = substitute(kernel_.stores, replace);
+    return [kernel = kernel_, &target = target_] { return schedule(kernel, target); };
+  }
+
+  // `value` for the run of `length` steps that `run` counts, if it is the same for all of them.
+  Expr uniform_in(Expr value, Expr run, int64_t length) const {
+    const Expr offset = pool_.fresh_var(length);
+    const Expr local = product_.at_step(run * length + offset)(value);
+    return local.uses(offset) ? Expr() : local;
+  }
+
+  // A 32-bit word holds the codes of eight consecutive elements of K. The activations are laid out as eight planes,
+  // where plane i has the partner of each word's nibble i. So a vector of words is unpacked by shifts alone, with no
+  // shuffle. A ninth plane holds the sum of each eight, which the zero point multiplies.
+  std::optional<QuantisedSteps> gemv_in_floats() {
+    if (product_.steps % kWordNibbles != 0) return std::nullopt;
+    const Expr word = pool_.fresh_var(product_.steps / kWordNibbles);
+    const Affine weight = factor_weight(product_.weight, product_.code, Fidelity::Exact);
+    const Expr scale = uniform_in(weight.scale, word, kWordNibbles);
+    const Expr offset = uniform_in(weight.offset, word, kWordNibbles);
+    if (!scale || !offset || !suits_all_groups(weight.core)) return std::nullopt;
+
+    const int64_t size = count(lines_) * (kWordNibbles + 1) * word.extent();
+    auto place = [&](int plane) {
+      return (position_among(lines_) * (kWordNibbles + 1) + plane) * word.extent() + word;
+    };
+    auto prepared = [&](int plane) { return load(shared_, Scalar::F32, size, place(plane)); };
+    kernel::Stores stores;
+    Expr activations = scale.like(-0.0);
+    std::array<Expr, 2> sums;
+    for (int i = 0; i < kWordNibbles; ++i) {
+      Substitution at = product_.at_step(word * kWordNibbles + i);
+      stores.push_back(store(place(i), at(product_.activation)));
+      activations = stores.back().value + activations;
+      Expr& sum = sums[i % 2];
+      sum = sum ? mul_add(at(weight.core), prepared(i), sum) : at(weight.core) * prepared(i);
+    }
+    Expr term = (sums[0] + sums[1]) * scale;
+    if (offset != offset.like(-0.0)) {
+      stores.push_back(store(place(kWordNibbles), activations));
+      term = mul_add(offset, prepared(kWordNibbles), term);
+    }
+    return QuantisedSteps{preparation({word}, std::move(stores)), summing(word, term), size * 4};
+  }
+
+  bool suits_all_groups(Expr core) const {
+    const Expr function = Substitution(product_.code, pool_.placeholder(product_.vars[0], 0, Scalar::I32))(core);
+    return function->vars.count() == 1 ||
+           kernel::code_size({core}) - kernel::code_size({product_.code}) <= kCostliestCore;
+  }
+
+  // The codes of one word's steps, if they lie in memory as that word.
+  Expr whole_word(Expr word) const {
+    const int64_t each = 32 / bits_;
+    const Expr code = product_.code;
+    const Expr offset = pool_.fresh_var(each);
+    const Expr first = product_.at_step(word * each + offset)(code[0]) - offset;
+    if (first.uses(offset) || !floor_mod(first, each).is_constant(0) || LoadView(code).size % each != 0) return {};
+    return load(static_cast<int>(code->imm), Scalar::I32, LoadView(code).size / each, floor_div(first, each));
+  }
+
+  std::optional<BlockWeights> find_blocks() const {
+    const Affine weight = factor_weight(product_.weight, product_.code, Fidelity::Relaxed);
+    const std::optional<bool> is_signed = sign_of_plain_code(weight.core, product_.code);
+    if (!is_signed || product_.steps % kBlockSteps != 0) return std::nullopt;
+    const int64_t each = 32 / bits_;
+    BlockWeights weights{.bits = bits_,
+                         .word = pool_.fresh_var(product_.steps / each),
+                         .block = pool_.fresh_var(product_.steps / kBlockSteps)};
+    weights.scale = uniform_in(weight.scale, weights.block, kBlockSteps);
+    weights.offset = uniform_in(weight.offset, weights.block, kBlockSteps);
+    if (!weights.scale || !weights.offset) return std::nullopt;
+
+    weights.codes = whole_word(weights.word);
+    if (!weights.codes) {
+      weights.codes = pool_.constant(Scalar::I32, 0);
+      for (int64_t i = 0; i < each; ++i) {
+        const Expr code = product_.at_step(weights.word * each + i)(product_.code);
+        weights.codes = weights.codes | (unsigned_cast(code, Scalar::I32) << (i * bits_));
+      }
+    }
+    if (*is_signed) {
+      weights.codes = weights.codes ^ weights.codes.like_bits(bits_ == 4 ? 0x88888888 : 0x80808080);
+      weights.offset = weights.scale * weights.scale.like(bits_ == 4 ? -8 : -128) + weights.offset;
+    }
+    return weights;
+  }
+
+  // A block of activations as bytes in two halves. Nibbles come out of a word as its even ones and its odd ones, so
+  // for them the halves hold the even steps and the odd steps.
+  struct RoundedBlock {
+    Expr half, place;  // Variables.
+    Expr byte, scale, sum;
+  };
+
+  RoundedBlock round_block(Expr block) const {
+    auto activation = [&](Expr offset) { return product_.at_step(block * kBlockSteps + offset)(product_.activation); };
+    const Expr any = pool_.fresh_var(kBlockSteps);
+    const Expr zero = pool_.real(Scalar::F32, 0);
+    const Expr largest =
+        result(kernel::reduce(Kind::Max, {any}, {zero}, {unary(Kind::Abs, activation(any))}), 0, Scalar::F32);
+    const Expr inverse = select(largest > zero.like(0x1p-120), zero.like(127) / largest, zero);
+    auto rounded = [&](Expr offset) {
+      const Expr x = unary(Kind::RoundEven, activation(offset) * inverse);
+      return select(is_nan(x), zero, x);  // The scale then carries the NaN or the infinity.
+    };
+    RoundedBlock result{.half = pool_.fresh_var(2), .place = pool_.fresh_var(kBlockSteps / 2)};
+    const Expr offset = bits_ == 4 ? result.place * 2 + result.half : result.half * (kBlockSteps / 2) + result.place;
+    const Expr each = pool_.fresh_var(kBlockSteps);
+    result.byte = cast(cast(rounded(offset), Scalar::I32), Scalar::I8);
+    result.scale = largest * zero.like(1.0 / 127);
+    result.sum = sum_over(each, zero, rounded(each)) * result.scale;
+    return result;
+  }
+
+  // A line has a plane of words for each half, then the blocks' scales, then a quarter of each block's sum.
+  QuantisedSteps gemv_in_integers(const BlockWeights& weights) {
+    constexpr int kBlockWords = kBlockSteps / kWordNibbles;
+    const int64_t words = weights.word.extent();
+    const int64_t pitch = kernel::round_up(2 * words + 2 * weights.block.extent(), 16);
+    const int64_t size = count(lines_) * pitch;
+    const Expr line = position_among(lines_) * pitch;
+    const Expr scale_place = line + weights.block + 2 * words;
+    const Expr sum_place = scale_place + weights.block.extent();
+    const RoundedBlock rounded = round_block(weights.block);
+    Kernel prepare = preparation(
+        {weights.block, rounded.half, rounded.place},
+        {store((line + rounded.half * words + weights.block * kBlockWords) * 4 + rounded.place, rounded.byte),
+         store(scale_place, rounded.scale), store(sum_place, rounded.sum * rounded.sum.like(1.0 / kBlockWords))});
+
+    auto bytes = [&](int half) { return load(shared_, Scalar::I32, size, line + weights.word + half * words); };
+    auto number = [&](Expr place) { return load(shared_, Scalar::F32, size, place); };
+    const Expr whole = make(Kind::SumQuads, Scalar::I32,
+                            {weights.codes & 0x0F0F0F0F, bytes(0), (weights.codes >> 4) & 0x0F0F0F0F, bytes(1)}, bits_);
+    const Expr term =
+        mul_add(cast(whole, Scalar::F32) * number(scale_place), weights.scale, weights.offset * number(sum_place));
+    return {std::move(prepare),
+            summing(weights.word, Substitution(weights.block, floor_div(weights.word, kBlockWords))(term)), size * 4};
+  }
+
+  QuantisedSteps gemm_in_integers(const BlockWeights& weights) const {
+    const Expr record =
+        position_among(concatenated(concatenated(product_.batches, {weights.block}), product_.rows)) * kRecordWords;
+    const RoundedBlock rounded = round_block(weights.block);
+    return {preparation({weights.block, rounded.half, rounded.place},
+                        {store(record * 4 + rounded.half * (kBlockSteps / 2) + rounded.place, rounded.byte),
+                         store(record + kRecordScale, rounded.scale), store(record + kRecordSum, rounded.sum)}),
+            [kernel = kernel_, product = product_, weights, &target = target_] {
+              return schedule_blocks(kernel, product, weights, target);
+            },
+            (record->hi + kRecordWords) * 4};
+  }
+
+  Kernel kernel_;
+  QuantisedProduct product_;
+  const Target& target_;
+  kernel::Pool& pool_;
+  int shared_;  // The buffer.
+  int bits_;
+  Exprs lines_;  // The axes that choose a line of activations.
+};
+
+}  // namespace
+
+std::optional<QuantisedSteps> split_quantised_product(const Kernel& kernel, const Target& target) {
+  const std::optional<QuantisedProduct> found = find_quantised_product(kernel);
+  if (!found || found->steps < kFewestSteps || product(kernel::extents_of(found->columns)) < kFewestColumns)
+    return std::nullopt;
+  return Splitter(kernel, *found, target).split();
+}
+
+}  // namespace canter::cpu

@@ -1,0 +1,48 @@
+// Products with quantised weights, in two steps: the first lays the activations out as the second needs them to take
+// the weights a word at a time.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "compiler/kernel/quantised.h"
+#include "compiler/loops/procedure.h"
+#include "compiler/target/target.h"
+
+namespace canter::cpu {
+
+// Both steps have the buffers of the kernel that they stand for, and then one that they share.
+struct QuantisedSteps {
+  kernel::Kernel prepare;
+  std::function<Procedure()> multiply;
+  int64_t shared_bytes = 0;
+};
+
+// Nothing if the kernel is no such product, or does as well as it is. With the target's `int8_activations`, the first
+// step may round the activations, in blocks of kBlockSteps that each have a scale.
+std::optional<QuantisedSteps> split_quantised_product(const kernel::Kernel& kernel, const Target& target);
+
+// The rest joins quantised.cpp to quantised_blocks.cpp.
+
+constexpr int kBlockSteps = 32;
+
+// For each batch, block and row, the shared buffer of a wide product has a record of words.
+enum RecordWord : uint8_t { kRecordScale = kBlockSteps / 4, kRecordSum, kRecordWords };
+
+// A weight as scale * code + offset, where the code has no sign.
+struct BlockWeights {
+  int bits = 4;
+  Expr word;    // A variable that counts the words of codes.
+  Expr codes;   // That word.
+  Expr block;   // A variable that counts the blocks.
+  Expr scale;   // In that block.
+  Expr offset;  // Likewise.
+};
+
+Procedure schedule_blocks(const kernel::Kernel& kernel, const kernel::QuantisedProduct& product,
+                          const BlockWeights& weights, const Target& target);
+
+// The microkernel that schedule_blocks() calls.
+Procedure multiply_blocks(const Microkernel& microkernel, const Target& target);
+
+}  // namespace canter::cpu

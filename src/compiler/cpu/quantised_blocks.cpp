@@ -1,0 +1,214 @@
+// schedule_blocks(): a GEMM of int8 activations with block-quantised weights.
+//
+//   parallel for each block of M, panel of N:
+//     pack the panel's codes, scales and offsets
+//     for each slab of rows:
+//       microkernel: for each block of weights, held in registers:
+//         for each row:  accumulators[row] += scales * dot(activations, codes)
+//       run the epilogue on the slab
+#include <algorithm>
+
+#include "compiler/cpu/microkernels.h"
+#include "compiler/cpu/panel.h"
+#include "compiler/cpu/quantised.h"
+#include "compiler/cpu/schedule.h"
+#include "compiler/cpu/vector_cost.h"
+#include "compiler/kernel/index.h"
+#include "support/dtype.h"
+
+namespace canter::cpu {
+namespace {
+
+using kernel::ceil_div;
+using kernel::extents_of;
+using kernel::Substitution;
+
+constexpr int64_t kPitch = 32;      // Columns in a panel.
+constexpr int64_t kSlabRows = 128;  // Their accumulators stay in the first-level cache.
+constexpr int kQuads = kBlockSteps / 4;
+
+enum BlockArgument : uint8_t { kCodes, kScales, kOffsets, kBlockTotals, kRecords, kSizes, kBlockArguments };
+enum SizeField : uint8_t { kBlockCount, kRowCount, kSizeFields };
+
+class BlockBuilder {
+ public:
+  BlockBuilder(const kernel::Kernel& kernel, const kernel::QuantisedProduct& found, const Target& target)
+      : kernel_(kernel),
+        product_(found),
+        target_(target),
+        pool_(*kernel.pool),
+        procedure_(kernel.pool, kernel.buffer_count, {"int8-gemm"}),
+        lanes_(target.lanes(Scalar::F32)),
+        column_(*std::ranges::max_element(found.columns, {}, &Expr::extent)),
+        width_(std::min(kPitch, column_.extent())),
+        rows_(product(extents_of(found.rows))) {}
+
+  Procedure build(const BlockWeights& weights) && {
+    const Expr task = cut_tasks();
+    Block body;
+    const int codes = pack(bitcast(weights.codes, Scalar::F32), weights.word, body);
+    const int scales = pack(weights.scale, weights.block, body);
+    const int offsets = pack(weights.offset, weights.block, body);
+    const int sizes = procedure_.add_scratch(kSizeFields * int64_t{8});
+    auto size = [&](SizeField field, int64_t value) {
+      return kernel::Store{sizes, pool_.index(field), pool_.constant(Scalar::I64, value), pool_.boolean(true)};
+    };
+    body.push_back({.stores = {size(kBlockCount, weights.block.extent()), size(kRowCount, rows_)}});
+
+    const int64_t slab_rows = ceil_div(task_rows_, ceil_div(task_rows_, kSlabRows));
+    const int accumulators = procedure_.add_scratch(slab_rows * kPitch * 4);
+    const Expr slab = loop_var(pool_, ceil_div(task_rows_, slab_rows));
+    const Expr first = first_row_ + slab * slab_rows;
+    const Expr count =
+        kernel::clamp_index(kernel::min_index(-first_row_ + rows_, task_rows_) - slab * slab_rows, 0, slab_rows);
+    const Expr batch = localize({}, {})(kernel::flatten(pool_, product_.batches, extents_of(product_.batches)));
+    const Expr zero = pool_.index(0);
+    const Microkernel::Job job =
+        weights.bits == 4 ? Microkernel::Job::MultiplyNibbleBlocks : Microkernel::Job::MultiplyByteBlocks;
+    Block each_slab = {{.form = Statement::Form::Call,
+                        .end = count,
+                        .callee = procedure_.add_microkernel({job, Scalar::F32, static_cast<int>(kPitch / lanes_)}),
+                        .pointers = {{codes, Scalar::I32, zero},
+                                     {scales, Scalar::F32, zero},
+                                     {offsets, Scalar::F32, zero},
+                                     {accumulators, Scalar::F32, zero},
+                                     {kernel_.buffer_count - 1, Scalar::I32,
+                                      (batch * (weights.block.extent() * rows_) + first) * kRecordWords},
+                                     {sizes, Scalar::I64, zero}}}};
+    each_slab.push_back(finish(accumulators, first, slab_rows, count));
+    append(body, for_all(slab, std::move(each_slab)));
+    procedure_.body = {procedure_.for_tasks(task, std::move(body))};
+    procedure_.grain = grain_for(procedure_.tasks, static_cast<double>(kernel_.points() * product_.steps) / 8);
+    return std::move(procedure_);
+  }
+
+ private:
+  // A task has as many rows as leave their records room in the second-level cache.
+  Expr cut_tasks() {
+    Exprs outer = product_.batches;
+    std::ranges::copy_if(product_.columns, std::back_inserter(outer), [&](Expr var) { return var != column_; });
+    const int64_t row_bytes = product_.steps / kBlockSteps * kRecordWords * 4;
+    task_rows_ = ceil_div(rows_, ceil_div(rows_, std::max(target_.cpu.l2_bytes / 2 / row_bytes, kSlabRows)));
+    Ints counts = extents_of(outer);
+    counts.insert(counts.end(), {ceil_div(rows_, task_rows_), ceil_div(column_.extent(), width_)});
+    const Expr task = loop_var(pool_, product(counts));
+    const Exprs digits = kernel::unflatten(task, counts);
+    for (size_t i = 0; i < outer.size(); ++i) bindings_.set(outer[i], digits[i]);
+    first_row_ = digits[outer.size()] * task_rows_;
+    columns_.emplace(column_, width_, digits.back());
+    return task;
+  }
+
+  // Puts the kernel's variables in terms of this task's. `row` and `column` may be null.
+  Substitution localize(Expr row, Expr column) const {
+    Substitution substitution = bindings_;
+    if (column) substitution.set(column_, columns_->start + column);
+    const Exprs digits = row ? kernel::unflatten(row, extents_of(product_.rows)) : Exprs();
+    for (size_t i = 0; i < digits.size(); ++i) substitution.set(product_.rows[i], digits[i]);
+    return substitution;
+  }
+
+  // Adds to `body` what fills a new panel with `element` for all of `var`, and returns the panel.
+  int pack(Expr element, Expr var, Block& body) {
+    const int buffer = procedure_.add_scratch((var.extent() + lanes_) * kPitch * 4);
+    const Pieces pieces(var, ceil_div(var.extent(), ceil_div(var.extent(), kMostBlockK)));
+    const Expr step = pool_.fresh_var(pieces.size);
+    const Panel panel{buffer,      Scalar::F32,          static_cast<int>(kPitch / lanes_), width_, {{step}}, step,
+                      pieces.size, pieces.start * kPitch};
+    const bool transposes = packing_cost(element, var, lanes_) + kTransposing < packing_cost(element, column_, lanes_);
+    if (transposes) element = with_prefetch(element, column_, kPitch);
+    auto at = [&](Expr column) {
+      Substitution substitution = localize({}, column);
+      substitution.set(var, pieces.start + step);
+      return substitution(element);
+    };
+    append(body, for_all(pieces.number,
+                         transposes ? pack_by_k(procedure_, target_, panel, at) : pack_by_columns(target_, panel, at)));
+    return buffer;
+  }
+
+  // The rest of the kernel, for `count` rows from `first`.
+  Statement finish(int accumulators, Expr first, int64_t most, Expr count) {
+    const Expr row = pool_.fresh_var(most);
+    const Expr column = pool_.fresh_var(width_);
+    Substitution substitution = localize(kernel::min_index(first + row, rows_ - 1), column);
+    Expr total = load(accumulators, Scalar::F32, most * kPitch, row * kPitch + column, true);
+    const Expr init = kernel::Reduction(product_.reduce).inits[0];
+    if (init != init.like(0)) total = substitution(init) + total;
+    substitution.set(result(product_.reduce, 0, Scalar::F32), total);
+    kernel::Stores stores = substitute(kernel_.stores, substitution);
+    for (kernel::Store& each : stores)
+      each.guard = kernel_.in_place ? each.guard & columns_->is_fresh(column) : each.guard;
+    const Loop across{column, lanes_within(target_, lanes_, width_)};
+    return for_range(row, pool_.index(0), count,
+                     build_nest(target_, {across}, stores, {.once = kernel_.in_place}).loops());
+  }
+
+  const kernel::Kernel& kernel_;
+  const kernel::QuantisedProduct& product_;
+  const Target& target_;
+  kernel::Pool& pool_;
+  Procedure procedure_;
+  int lanes_;
+  Expr column_;
+  int64_t width_;
+  int64_t rows_;
+
+  Substitution bindings_;
+  int64_t task_rows_ = 0;
+  Expr first_row_;
+  std::optional<Pieces> columns_;
+};
+
+}  // namespace
+
+Procedure schedule_blocks(const kernel::Kernel& kernel, const kernel::QuantisedProduct& product,
+                          const BlockWeights& weights, const Target& target) {
+  return BlockBuilder(kernel, product, target).build(weights);
+}
+
+Procedure multiply_blocks(const Microkernel& microkernel, const Target& target) {
+  Procedure procedure(std::make_shared<kernel::Pool>(), kBlockArguments, {"int8-microkernel"});
+  kernel::Pool& pool = *procedure.pool;
+  const int bits = microkernel.job == Microkernel::Job::MultiplyNibbleBlocks ? 4 : 8;
+  const int lanes = target.lanes(Scalar::F32);
+  const int vectors = target.cpu.registers / 16;
+  const Expr strip = loop_var(pool, microkernel.vectors / vectors);
+  const Expr block = pool.fresh_var(kAnyCount);
+  const Expr row = pool.fresh_var(kSlabRows);
+  // A block's records start a run-time number of rows after the last block's.
+  const Expr start = from_index(block, Scalar::I64) * load(kSizes, Scalar::I64, kSizeFields, pool.index(kRowCount));
+  const Expr record = (known_index(start, kAnySize / 16) + row) * kRecordWords;
+  auto recorded = [&](Scalar type, int word) { return load(kRecords, type, kAnySize, record + word); };
+
+  Statement clear;
+  Statement add;
+  for (int vector = 0; vector < vectors; ++vector) {
+    const Expr column = (strip * vectors + vector) * lanes + pool.lane(lanes);
+    auto packed = [&](int buffer, Scalar type, Expr step) {
+      return load(buffer, type, kAnySize, step * kPitch + column);
+    };
+    Exprs factors;
+    for (int quad = 0; quad < kQuads; ++quad) {
+      const int words = kQuads * bits / 8;
+      const Expr word = packed(kCodes, Scalar::I32, block * words + quad % words);
+      factors.push_back(bits == 8 ? word : (word >> (4 * (quad / words))) & 0x0F0F0F0F);
+      factors.push_back(recorded(Scalar::I32, quad));
+    }
+    const Expr sum = cast(make(Kind::SumQuads, Scalar::I32, factors, bits), Scalar::F32);
+    const Expr place = row * kPitch + column;
+    Expr total = load(kBlockTotals, Scalar::F32, kAnySize, place, true);
+    total = mul_add(packed(kOffsets, Scalar::F32, block), recorded(Scalar::F32, kRecordSum), total);
+    total = mul_add(sum, packed(kScales, Scalar::F32, block) * recorded(Scalar::F32, kRecordScale), total);
+    clear.stores.push_back({kBlockTotals, place, total.like(0), pool.boolean(true)});
+    add.stores.push_back({kBlockTotals, place, total, pool.boolean(true)});
+  }
+  Statement clearing = procedure.for_tasks(row, {clear});
+  Statement adding = clearing;
+  adding.bodies = {{add}};
+  const Expr blocks = load_index(kSizes, pool.index(kBlockCount), kAnyCount);
+  procedure.body = for_all(strip, {clearing, for_range(block, pool.index(0), blocks, {adding})});
+  return procedure;
+}
+
+}  // namespace canter::cpu

@@ -1,0 +1,247 @@
+// Setting LLVM up, describing targets, and running its code generator.
+#include <llvm/IR/LLVMContext.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/MC/MCSubtargetInfo.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Pass.h>
+#include <llvm/Support/CommandLine.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/Target/TargetMachine.h>
+#include <llvm/TargetParser/Host.h>
+#include <llvm/Transforms/Scalar.h>
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "compiler/emit/llvm/codegen.h"
+#include "compiler/emit/llvm/emit.h"
+#include "compiler/emit/llvm/targets.h"
+#include "support/error.h"
+#include "support/os/machine.h"
+#include "support/os/memory.h"
+
+namespace canter::cpu {
+namespace {
+
+constexpr const char* kX86 = "x86_64-unknown-linux-gnu";
+constexpr const char* kArm = "aarch64-unknown-linux-gnu";
+
+// LLVM 21 changed many parameters from text to a Triple.
+auto triple_argument(const std::string& triple) {
+#if LLVM_VERSION_MAJOR >= 21
+  return llvm::Triple(triple);
+#else
+  return triple;
+#endif
+}
+
+void set_up_llvm() {
+  // The copy of LLVM in this library is private, so its options are ours to set. These passes find nothing to do in
+  // code that is already hoisted and vectorised.
+  auto set = [](const char* value, std::initializer_list<const char*> names) {
+    for (const char* name : names) {
+      if (llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup(name))
+        option->addOccurrence(0, name, value);
+    }
+  };
+  set("true", {"disable-lsr", "disable-cgp", "disable-machine-sink", "disable-constant-hoisting",
+               "disable-tail-duplicate", "disable-early-taildup", "disable-x86-domain-reassignment"});
+  set("false",
+      {"enable-misched", "enable-post-misched", "enable-shrink-wrap", "x86-cmov-converter", "x86-machine-combiner"});
+  set("source", {"pre-RA-sched"});  // The emitter's order needs few registers.
+  llvm::install_fatal_error_handler(
+      [](void*, const char* reason, bool) { fail(ErrorKind::Internal, "LLVM: {}", reason); });
+  llvm::install_bad_alloc_error_handler([](void*, const char*, bool) { throw std::bad_alloc(); });
+}
+
+const llvm::Target& find_backend(const std::string& triple) {
+  static std::once_flag common;
+  static std::once_flag x86;
+  static std::once_flag arm;
+  std::call_once(common, set_up_llvm);
+  if (triple == kX86) {
+    std::call_once(x86, [] {
+      LLVMInitializeX86TargetInfo();
+      LLVMInitializeX86Target();
+      LLVMInitializeX86TargetMC();
+      LLVMInitializeX86AsmPrinter();
+    });
+  } else {
+    std::call_once(arm, [] {
+      LLVMInitializeAArch64TargetInfo();
+      LLVMInitializeAArch64Target();
+      LLVMInitializeAArch64TargetMC();
+      LLVMInitializeAArch64AsmPrinter();
+    });
+  }
+  std::string error;
+  const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple_argument(triple), error);
+  if (backend == nullptr) fail(ErrorKind::Internal, "LLVM: {}", error);
+  return *backend;
+}
+
+std::unique_ptr<llvm::MCSubtargetInfo> describe(const std::string& triple, const std::string& name,
+                                                const std::string& features) {
+  return std::unique_ptr<llvm::MCSubtargetInfo>(
+      find_backend(triple).createMCSubtargetInfo(triple_argument(triple), name, features));
+}
+
+CpuFeatures host_cpu() {
+  CpuFeatures cpu{.triple = llvm::Triple(llvm::sys::getProcessTriple()).isX86() ? kX86 : kArm,
+                  .name = llvm::sys::getHostCPUName().str()};
+  std::vector<std::string> features;
+  for (const auto& feature : llvm::sys::getHostCPUFeatures())
+    features.push_back((feature.second ? "+" : "-") + feature.first().str());
+  std::ranges::sort(features);
+  for (const std::string& feature : features) cpu.features += (cpu.features.empty() ? "" : ",") + feature;
+  cpu.l2_bytes = os::l2_cache_bytes().value_or(cpu.l2_bytes);
+  return cpu;
+}
+
+CpuFeatures named_cpu(const std::string& name) {
+  if (name == "aarch64") return {.triple = kArm, .name = "generic"};
+  for (const char* triple : {kX86, kArm}) {
+    if (describe(triple, "", "")->isCPUStringValid(name)) return {.triple = triple, .name = name};
+  }
+  fail(ErrorKind::Invalid, "there is no CPU named '{}'; try x86-64-v2, x86-64-v3, x86-64-v4 or aarch64", name);
+}
+
+// One thread's LLVM. Setting its passes up takes about as long as compiling a small kernel, so it is used again.
+class Generator {
+ public:
+  Generator(const Target& target, Effort effort) {
+    const auto level = effort == Effort::Quick ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Less;
+    machine_.reset(find_backend(target.cpu.triple)
+                       .createTargetMachine(triple_argument(target.cpu.triple), target.cpu.name, target.cpu.features,
+                                            {}, llvm::Reloc::PIC_, llvm::CodeModel::Small, level));
+    context_.setDiscardValueNames(true);
+    expect(!machine_->addPassesToEmitFile(passes_, stream_, nullptr, llvm::CodeGenFileType::ObjectFile),
+           "LLVM writes objects");
+  }
+
+  // Its context keeps every constant that it has seen.
+  bool has_grown_large() const { return uses_ > 500; }
+
+  MachineCode generate(const Procedure& procedure, const Target& target, std::vector<std::string>& imports,
+                       std::string* listing) {
+    ++uses_;
+    llvm::Module module("kernel", context_);
+    module.setDataLayout(machine_->createDataLayout());
+    module.setTargetTriple(triple_argument(target.cpu.triple));
+    imports = emit_procedure(module, procedure, target);
+    if (!procedure.stack_slots.empty()) {
+      llvm::legacy::PassManager registers;
+      registers.add(llvm::createSROAPass());
+      registers.add(llvm::createEarlyCSEPass());
+      registers.run(module);
+    }
+    if (listing != nullptr) llvm::raw_string_ostream(*listing) << module;
+    object_.clear();
+    passes_.run(module);
+    return link_object(object_);
+  }
+
+ private:
+  llvm::LLVMContext context_;
+  std::unique_ptr<llvm::TargetMachine> machine_;
+  llvm::SmallVector<char, 0> object_;
+  llvm::raw_svector_ostream stream_{object_};
+  llvm::legacy::PassManager passes_;
+  int uses_ = 0;
+};
+
+class IdleGenerators {
+ public:
+  std::unique_ptr<Generator> take(const Target& target, Effort effort) {
+    {
+      const std::lock_guard lock(mutex_);
+      if (auto found = idle_.extract({target.cpu.name + target.cpu.features, effort})) return std::move(found.mapped());
+    }
+    return std::make_unique<Generator>(target, effort);
+  }
+
+  void put(const Target& target, Effort effort, std::unique_ptr<Generator> generator) {
+    if (generator->has_grown_large()) {
+      generator.reset();
+      os::trim_heap();  // Its many small blocks leave holes, which would otherwise stay resident.
+      return;
+    }
+    const std::lock_guard lock(mutex_);
+    idle_.emplace(std::pair(target.cpu.name + target.cpu.features, effort), std::move(generator));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::multimap<std::pair<std::string, Effort>, std::unique_ptr<Generator>> idle_;
+};
+
+IdleGenerators& idle_generators() {
+  static auto& generators = *new IdleGenerators;  // Never destroyed: LLVM's own globals may go first.
+  return generators;
+}
+
+}  // namespace
+
+Target cpu_target(const std::string& name) {
+  Target target = {.cpu = name.empty() ? host_cpu() : named_cpu(name)};
+  CpuFeatures& cpu = target.cpu;
+  if (cpu.triple == kArm) {
+    cpu.registers = 32;
+    cpu.has_fma = cpu.has_f16_conversions = true;
+    return target;
+  }
+  const auto description = describe(cpu.triple, cpu.name, cpu.features);
+  const auto has = [&](const char* features) { return description->checkFeatures(features); };
+  if (!has("+sse4.2")) fail(ErrorKind::Unsupported, "the CPU '{}' has no SSE 4.2, which Canter needs", cpu.name);
+  cpu.has_avx2 = has("+avx2");
+  cpu.has_avx512 = has("+avx512f,+avx512bw,+avx512dq,+avx512vl");
+  cpu.has_fma = has("+fma");
+  cpu.has_f16_conversions = has("+f16c");
+  cpu.vector_bytes = cpu.has_avx512 ? 64 : (has("+avx") ? 32 : 16);
+  cpu.registers = cpu.has_avx512 ? 32 : 16;
+
+  const bool has_integer_vectors = cpu.vector_bytes == 16 || cpu.has_avx2;
+  if (has_integer_vectors) target.dots = {kDotI16, kDotU4};
+  if (has(cpu.has_avx512 ? "+avx512vnni" : "+avxvnni")) target.dots.push_back(kDotU8);
+  // It has been measured to be as fast as an f32 FMA only on AMD's CPUs. SSE4a marks them.
+  if (cpu.has_avx512 && has("+avx512bf16,+sse4a")) target.dots.push_back(kDotBf16);
+  return target;
+}
+
+std::vector<std::string> enabled_features(const Target& target) {
+  const auto cpu = describe(target.cpu.triple, target.cpu.name, target.cpu.features);
+  std::vector<std::string> names;
+  for (const llvm::SubtargetFeatureKV& feature : cpu->getAllProcessorFeatures()) {
+    if (cpu->hasFeature(feature.Value)) names.emplace_back(feature.Key);
+  }
+  return names;
+}
+
+CompiledProcedure generate_code(const Procedure& procedure, const Target& target, Effort effort,
+                                const std::string& name, std::string* listing) {
+  CompiledProcedure compiled{.microkernels = procedure.microkernels,
+                             .polls = procedure.polls,
+                             .tasks = procedure.tasks,
+                             .grain = procedure.grain,
+                             .scratch_bytes = procedure.scratch_bytes};
+  // A generator that fails may be in any state, and is not even destroyed.
+  Generator* generator = idle_generators().take(target, effort).release();
+  MachineCode code = generator->generate(procedure, target, compiled.imports, listing);
+  idle_generators().put(target, effort, std::unique_ptr<Generator>(generator));
+  code.name = name;
+  compiled.code = std::make_shared<const MachineCode>(std::move(code));
+  return compiled;
+}
+
+void prepare_generators(const Procedure& sample, const Target& target, Effort effort, int count) {
+  for (int i = 0; i < count; ++i) {
+    auto generator = std::make_unique<Generator>(target, effort);
+    std::vector<std::string> imports;
+    generator->generate(sample, target, imports, nullptr);
+    idle_generators().put(target, effort, std::move(generator));
+  }
+}
+
+}  // namespace canter::cpu

@@ -1,0 +1,528 @@
+// Statements, loops and memory. Expressions go where loops/placement.h puts them, and addresses are summed loop by
+// loop. That leaves LLVM nothing to hoist or to reduce in strength.
+#include "compiler/emit/llvm/emit.h"
+
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/MDBuilder.h>
+#include <llvm/IR/Module.h>
+
+#include <algorithm>
+#include <array>
+
+#include "compiler/kernel/index.h"
+#include "compiler/kernel/math.h"
+#include "compiler/loops/placement.h"
+#include "support/error.h"
+
+namespace canter::cpu {
+namespace {
+
+using kernel::Linear;
+using llvm::BasicBlock;
+using llvm::Value;
+using Values = std::vector<Value*>;
+using Form = Statement::Form;
+
+constexpr int kSecondLevel = 2;        // The cache to prefetch into, as LLVM counts.
+constexpr int64_t kNearElements = 64;  // Past the ends of a buffer. Few loads are that close to one.
+
+class Emitter {
+ public:
+  Emitter(llvm::Module& module, const Procedure& procedure, const Target& target)
+      : procedure_(procedure),
+        target_(target),
+        pool_(*procedure.pool),
+        builder_(module.getContext()),
+        placement_(nullptr, [this](BasicBlock*& from, BasicBlock*& to) {
+          from = builder_.GetInsertBlock();
+          builder_.SetInsertPoint(to);
+        }) {
+    function_ = llvm::Function::Create(kernel_type(), llvm::Function::ExternalLinkage, "kernel", module);
+    function_->addFnAttr(llvm::Attribute::NoUnwind);
+    function_->addFnAttr("no-jump-tables", "true");
+    function_->addFnAttr("no-builtins");
+    function_->addFnAttr("prefer-vector-width", std::to_string(8 * target.cpu.vector_bytes));
+    function_->addFnAttr("min-legal-vector-width", std::to_string(8 * target.cpu.vector_bytes));
+    entry_ = new_block();
+    builder_.SetInsertPoint(entry_);
+  }
+
+  std::vector<std::string> run() && {
+    for (int64_t bytes : procedure_.stack_slots)
+      stack_.push_back(allocate(llvm::ArrayType::get(builder_.getInt8Ty(), bytes)));
+    if (procedure_.first_task) {
+      placement_.bind(procedure_.first_task, function_->getArg(1));
+      placement_.bind(procedure_.end_task, function_->getArg(2));
+    }
+    emit(procedure_.body);
+    builder_.CreateRetVoid();
+    return std::move(imports_);
+  }
+
+ private:
+  using Placement = loops::Placement<Value*, BasicBlock*>;  // A frame's code goes on at the end of that block.
+  using Frame = Placement::Frame;
+
+  // The tags of what is made once. An address has one for each buffer and element type.
+  static constexpr uint32_t kValueTag = 0, kArgumentTag = 1;
+  static uint32_t address_tag(int buffer, Scalar type) { return 2 + buffer * 8 + static_cast<int>(type); }
+
+  llvm::FunctionType* kernel_type() {
+    llvm::Type* word = builder_.getInt64Ty();
+    return llvm::FunctionType::get(builder_.getVoidTy(), {builder_.getPtrTy(), word, word, builder_.getPtrTy()}, false);
+  }
+
+  BasicBlock* new_block() { return BasicBlock::Create(builder_.getContext(), "", function_); }
+
+  Value* allocate(llvm::Type* type) {
+    auto* slot = new llvm::AllocaInst(type, 0, nullptr, llvm::Align(16));
+    slot->insertInto(entry_, entry_->begin());
+    return slot;
+  }
+
+  // Fills a new frame. Returns the block in which the present frame then stands, for the caller to end; the builder is
+  // left where the new frame ended.
+  BasicBlock* in_frame(Frame frame, const std::function<void()>& fill) {
+    placement_.open(frame);
+    fill();
+    placement_.close();
+    return placement_.current().code;
+  }
+
+  // Runs `step` for `var` in [begin, end), handing it the state, and returns the last state.
+  Values loop(Expr var, Expr begin, Expr end, const Values& inits, const std::function<Values(const Values&)>& step) {
+    Value* first = value(begin);
+    Value* limit = value(end);
+    const bool may_skip = begin->hi >= end->lo;
+    BasicBlock* header = new_block();
+    std::vector<llvm::PHINode*> phis;
+    Values nexts;
+    BasicBlock* before = in_frame({.code = header}, [&] {
+      for (Value* init : inits) phis.push_back(builder_.CreatePHI(init->getType(), 2));
+      const Values state(phis.begin(), phis.end());
+      phis.push_back(builder_.CreatePHI(builder_.getInt64Ty(), 2));
+      placement_.bind(var, phis.back());
+      nexts = step(state);
+      nexts.push_back(builder_.CreateNSWAdd(phis.back(), builder_.getInt64(1)));
+    });
+    BasicBlock* latch = builder_.GetInsertBlock();
+    BasicBlock* after = new_block();
+    builder_.CreateCondBr(builder_.CreateICmpSLT(nexts.back(), limit), header, after);
+    for (size_t i = 0; i < phis.size(); ++i) {
+      phis[i]->addIncoming(i < inits.size() ? inits[i] : first, before);
+      phis[i]->addIncoming(nexts[i], latch);
+    }
+    nexts.pop_back();
+    builder_.SetInsertPoint(before);
+    if (may_skip) {
+      builder_.CreateCondBr(builder_.CreateICmpSLT(first, limit), header, after);
+    } else {
+      builder_.CreateBr(header);
+    }
+    builder_.SetInsertPoint(after);
+    for (size_t i = 0; may_skip && i < nexts.size(); ++i) {
+      llvm::PHINode* last = builder_.CreatePHI(inits[i]->getType(), 2);
+      last->addIncoming(inits[i], before);
+      last->addIncoming(std::exchange(nexts[i], last), latch);
+    }
+    return nexts;
+  }
+
+  llvm::MDNode* mostly_true() { return llvm::MDBuilder(builder_.getContext()).createBranchWeights(1000, 1); }
+
+  // `usual()` where `condition` holds and `rare()` elsewhere. Neither may emit expressions.
+  Value* branch(Value* condition, const std::function<Value*()>& usual, const std::function<Value*()>& rare) {
+    const std::array blocks = {new_block(), new_block()};
+    BasicBlock* after = new_block();
+    builder_.CreateCondBr(condition, blocks[0], blocks[1], mostly_true());
+    llvm::PHINode* phi = nullptr;
+    for (BasicBlock* block : blocks) {
+      builder_.SetInsertPoint(block);
+      Value* result = block == blocks[0] ? usual() : rare();
+      BasicBlock* end = builder_.GetInsertBlock();
+      builder_.CreateBr(after);
+      builder_.SetInsertPoint(after);
+      if (result != nullptr && phi == nullptr) phi = builder_.CreatePHI(result->getType(), 2);
+      if (result != nullptr) phi->addIncoming(result, end);
+    }
+    return phi;
+  }
+
+  Value* all_of(Value* mask) {
+    if (!mask->getType()->isVectorTy()) return mask;
+    llvm::Type* word = builder_.getIntNTy(llvm::cast<llvm::FixedVectorType>(mask->getType())->getNumElements());
+    return builder_.CreateICmpEQ(builder_.CreateBitCast(mask, word), llvm::Constant::getAllOnesValue(word));
+  }
+
+  // A pointer among the call's arguments, loaded where the nearest boundary starts.
+  Value* argument(int64_t number) {
+    return placement_.once({kArgumentTag, static_cast<uint32_t>(number)}, pool_.index(0), [&] {
+      return builder_.CreateLoad(builder_.getPtrTy(),
+                                 builder_.CreateConstGEP1_64(builder_.getPtrTy(), function_->getArg(0), number));
+    });
+  }
+
+  Value* base_of(int number) {
+    const Buffer& buffer = procedure_.buffers[number];
+    Value* base = function_->getArg(3);
+    if (buffer.space == MemorySpace::Argument) base = argument(buffer.index);
+    if (buffer.space == MemorySpace::Stack) base = stack_[buffer.index];
+    return buffer.offset == 0 ? base : builder_.CreateConstGEP1_64(builder_.getInt8Ty(), base, buffer.offset);
+  }
+
+  // Takes the terms that belong in the innermost frame out of `sum`.
+  Linear take_innermost(Linear& sum, Expr whole) const {
+    const Frame& home = placement_.home_of(whole);
+    return sum.extract([&](const Linear::Term& term) { return &placement_.home_of(term.atom) == &home; });
+  }
+
+  Value* address(int buffer, Scalar type, Expr index) {
+    llvm::Type* element = llvm_type(builder_, type, 1);
+    Linear sum(index);
+    const int64_t constant = std::exchange(sum.constant, 0);
+    const Expr varying = sum.build();
+    Value* pointer = placement_.once({address_tag(buffer, type), varying->id}, varying, [&] {
+      if (sum.terms.empty()) return base_of(buffer);
+      Value* inner = value(take_innermost(sum, varying).build());
+      return builder_.CreateGEP(element, address(buffer, type, sum.build()), inner);
+    });
+    return constant == 0 ? pointer : builder_.CreateConstGEP1_64(element, pointer, constant);
+  }
+
+  // The address of each lane.
+  Value* addresses(int buffer, Scalar type, Expr index) {
+    Linear sum(index);
+    Value* offsets = value(sum.extract([](const Linear::Term& term) { return term.atom->lanes > 1; }).build());
+    return builder_.CreateGEP(llvm_type(builder_, type, 1), address(buffer, type, sum.build()), offsets);
+  }
+
+  Value* emit_load(Expr node) {
+    const LoadView view(node);
+    const int buffer = view.buffer;
+    const int64_t size = view.size;
+    const Expr index = view.index;
+    llvm::Type* type = llvm_type(builder_, node->type, node->lanes);
+    const llvm::Align align(1);
+    const Expr inside = in_range(index, size);
+    if (view.prefetch && view.prefetch->lanes == 1) {
+      prefetch(view.prefetch_buffer ? address(*view.prefetch_buffer, Scalar::I8, view.prefetch)
+                                    : address(buffer, node->type, view.prefetch));
+    }
+    if (stride_of_lanes(index) != 1) {
+      const Expr safe = kernel::clamp_index(index, 0, size - 1);
+      if (safe->lanes > 1) return builder_.CreateMaskedGather(type, addresses(buffer, node->type, safe), align);
+      Value* element = builder_.CreateAlignedLoad(type->getScalarType(), address(buffer, node->type, safe), align);
+      return node->lanes == 1 ? element : builder_.CreateVectorSplat(node->lanes, element);
+    }
+
+    const Expr first = index - pool_.lane(node->lanes);
+    Value* pointer = address(buffer, node->type, first);
+    auto plain = [&] { return builder_.CreateAlignedLoad(type, pointer, align); };
+    if (inside.is_constant(1)) return plain();
+    if (inside->lanes == 1 && size >= node->lanes) {  // The lanes are inside or outside together.
+      const Expr nearest = kernel::clamp_index(first, 0, size - node->lanes);
+      return builder_.CreateAlignedLoad(type, address(buffer, node->type, nearest), align);
+    }
+    // Even with every lane masked off, a load from a page that is not mapped takes hundreds of cycles.
+    Value* near = pointer;
+    if (first->lo < -kNearElements || first->hi > size + kNearElements) {
+      Value* overlaps = value(in_range(first + (node->lanes - 1), size + node->lanes - 1));
+      near = builder_.CreateSelect(overlaps, pointer, address(buffer, node->type, pool_.index(0)));
+    }
+    auto masked = [&](Value* mask) {
+      return builder_.CreateMaskedLoad(type, near, align, mask, llvm::Constant::getNullValue(type));
+    };
+    if (target_.cpu.has_avx512) return masked(value(inside, node->lanes));
+    const Expr whole = in_range(first, size - node->lanes + 1);
+    Value* start = value(first);
+    Value* lanes = value(pool_.lane(node->lanes));
+    return branch(value(whole), plain, [&] {
+      llvm::Type* indices = llvm_type(builder_, Scalar::I64, node->lanes);
+      Value* places =
+          builder_.CreateAdd(builder_.CreateVectorSplat(node->lanes, start), builder_.CreateZExt(lanes, indices));
+      return masked(builder_.CreateICmpULT(places, llvm::ConstantInt::get(indices, size)));
+    });
+  }
+
+  void prefetch(Value* pointer) {
+    builder_.CreateIntrinsic(llvm::Intrinsic::prefetch, {builder_.getPtrTy()},
+                             {pointer, builder_.getInt32(0), builder_.getInt32(kSecondLevel), builder_.getInt32(1)});
+  }
+
+  Value* emit_library(Expr node) {
+    const std::string name = kernel::library_name(node);
+    if (std::ranges::find(imports_, name) == imports_.end()) imports_.push_back(name);
+    Value* callee = argument(procedure_.argument_count + std::ssize(procedure_.microkernels) +
+                             (procedure_.polls ? 1 : 0) + (std::ranges::find(imports_, name) - imports_.begin()));
+    const Values args = values(node->args, node->lanes);
+    llvm::Type* element = llvm_type(builder_, node->type, 1);
+    auto* type = llvm::FunctionType::get(element, std::vector(args.size() - 2, element), false);
+    auto call = [&]() -> Value* {
+      if (node->lanes == 1) return builder_.CreateCall(type, callee, llvm::ArrayRef(args).drop_front(2));
+      Values slots;
+      for (size_t i = 2; i < args.size(); ++i)
+        builder_.CreateAlignedStore(args[i], slots.emplace_back(allocate(args[i]->getType())), llvm::Align(1));
+      const Expr lane = pool_.var(kernel::kFunctionLoopVar, node->lanes);
+      loop(lane, pool_.index(0), pool_.index(node->lanes), {}, [&](const Values&) {
+        Values scalars;
+        for (Value* slot : slots)
+          scalars.push_back(builder_.CreateLoad(element, builder_.CreateGEP(element, slot, value(lane))));
+        builder_.CreateStore(builder_.CreateCall(type, callee, scalars),
+                             builder_.CreateGEP(element, slots[0], value(lane)));
+        return Values();
+      });
+      return builder_.CreateSelect(args[0], builder_.CreateAlignedLoad(args[1]->getType(), slots[0], llvm::Align(1)),
+                                   args[1]);
+    };
+    if (node[0].is_constant(1)) return call();
+    return branch(all_of(builder_.CreateNot(args[0])), [&] { return args[1]; }, call);
+  }
+
+  Value* emit_fold(Expr node) {
+    const size_t count = node->args.size() / 2 - 1;
+    const int lanes = static_cast<int>(node->imm);
+    const Values inits = values(node->args.subspan(2, count), lanes);
+    folds_[node->id] = loop(node[0], pool_.index(0), node[1], inits, [&](const Values& state) {
+      for (size_t i = 0; i < count; ++i)
+        placement_.bind(pool_.placeholder(node[0], static_cast<int>(i), node[2 + i]->type, lanes), state[i]);
+      emit_in_order_made(node->args.subspan(2 + count), node[0]);
+      return values(node->args.subspan(2 + count), lanes);
+    });
+    return folds_[node->id][0];
+  }
+
+  // Unrolled steps share their loads, which fit in registers only if one step is done before the next begins.
+  void emit_in_order_made(std::span<const Expr> nexts, Expr var) {
+    Exprs steps;
+    for (Expr next : nexts) {
+      for (; next.is(Kind::MulAdd) || (next.is(Kind::Add) && !is_real(next->type)); next = next->args.back()) {
+        if (next.uses(var)) steps.push_back(next);
+      }
+    }
+    std::ranges::sort(steps, {}, [](Expr step) { return step->id; });
+    values(steps, 1);
+  }
+
+  Value* emit_shuffle(Expr node) {
+    const int lanes = std::max(node[0]->lanes, node[1]->lanes);
+    Value* a = value(node[0], lanes);
+    Value* b = value(node[1], lanes);
+    if (lanes == 1 && node[0] == node[1]) return node->lanes == 1 ? a : builder_.CreateVectorSplat(node->lanes, a);
+    if (lanes == 1) {
+      a = builder_.CreateVectorSplat(1, a);
+      b = builder_.CreateVectorSplat(1, b);
+    }
+    if (node->lanes == 1) return builder_.CreateExtractElement(node->ints[0] < lanes ? a : b, node->ints[0] % lanes);
+    return builder_.CreateShuffleVector(a, b, std::vector<int>(node->ints.begin(), node->ints.end()));
+  }
+
+  // The part that changes least is summed first, outside the loops that do not change it.
+  Value* emit_sum(Expr node) {
+    Linear outer(node);
+    Linear inner = node->lanes > 1 ? outer.extract([](const Linear::Term& term) { return term.atom->lanes > 1; })
+                                   : take_innermost(outer, node);
+    if (outer.terms.size() > 1 || (outer.terms.size() == 1 && outer.terms[0].factor != 1)) {
+      inner.constant = std::exchange(outer.constant, 0);
+      inner.terms.push_back({outer.build(), 1});
+      Exprs atoms;
+      std::vector<int64_t> factors;
+      for (const auto [atom, factor] : inner.terms) {
+        atoms.push_back(atom);
+        factors.push_back(factor);
+      }
+      node = pool_.intern(Kind::Sum, Scalar::Index, atoms, inner.constant, factors);
+    }
+    return emit_index(builder_, node, values(node->args, 1));
+  }
+
+  Value* compute(Expr node) {
+    if (const Expr expanded = expand_for(target_, node)) return value(expanded, node->lanes);
+    switch (node->kind) {
+      case Kind::Load: return emit_load(node);
+      case Kind::Library: return emit_library(node);
+      case Kind::Fold: return emit_fold(node);
+      case Kind::Shuffle: return emit_shuffle(node);
+      case Kind::Sum: return emit_sum(node);
+      case Kind::Result: value(node[0]); return folds_[node[0]->id][node->imm];
+      default: break;
+    }
+    expect(!node.is(Kind::Var) && !node.is(Kind::Placeholder), "a variable is bound where it is used");
+    if (node->type == Scalar::Index || node.is(Kind::InRange) || node.is(Kind::FromIndex)) {
+      return emit_index(builder_, node, values(node->args, 1));
+    }
+    return emit_arithmetic(builder_, target_, node, values(node->args, node->lanes));
+  }
+
+  // The expression, spread over `lanes` if it is a scalar.
+  Value* value(Expr expr, int lanes = 1) {
+    if (expr.is(Kind::Const)) {
+      const int bits = bits_of(expr->type);
+      const uint64_t word = static_cast<uint64_t>(expr->imm) & (~uint64_t{0} >> (64 - bits));
+      Value* constant = builder_.CreateBitCast(builder_.getIntN(bits, word), llvm_type(builder_, expr->type, 1));
+      return lanes == 1 ? constant
+                        : llvm::ConstantVector::getSplat(llvm::ElementCount::getFixed(lanes),
+                                                         llvm::cast<llvm::Constant>(constant));
+    }
+    if (expr->lanes == 1 && lanes > 1) expr = permute(expr, expr, std::vector<int64_t>(lanes, 0));
+    return placement_.once({kValueTag, expr->id}, expr, [&] { return compute(expr); });
+  }
+
+  Values values(std::span<const Expr> exprs, int lanes) {
+    Values result;
+    for (Expr expr : exprs) result.push_back(value(expr, lanes));
+    return result;
+  }
+
+  void emit_write(const kernel::Stores& stores) {
+    std::vector<std::array<Value*, 3>> prepared;
+    for (const kernel::Store& store : stores) {
+      const int lanes = store.index->lanes;
+      const Scalar type = store.value->type;
+      const bool scatters = lanes > 1 && stride_of_lanes(store.index) != 1;
+      prepared.push_back({value(store.value, lanes),
+                          scatters ? addresses(store.buffer, type, store.index)
+                                   : address(store.buffer, type, store.index - pool_.lane(lanes)),
+                          value(store.guard, scatters ? lanes : 1)});
+    }
+    const llvm::Align align(1);
+    for (size_t i = 0; i < stores.size(); ++i) {
+      Value* data = prepared[i][0];
+      Value* pointer = prepared[i][1];
+      Value* guard = prepared[i][2];
+      auto plain = [&]() -> Value* {
+        builder_.CreateAlignedStore(data, pointer, align);
+        return nullptr;
+      };
+      auto partial = [&]() -> Value* {
+        if (guard->getType()->isVectorTy()) builder_.CreateMaskedStore(data, pointer, align, guard);
+        return nullptr;
+      };
+      if (pointer->getType()->isVectorTy()) {
+        builder_.CreateMaskedScatter(data, pointer, align, guard);
+      } else if (stores[i].guard.is_constant(1)) {
+        plain();
+      } else if (target_.cpu.has_avx512 && guard->getType()->isVectorTy()) {
+        partial();
+      } else {
+        branch(all_of(guard), plain, partial);
+      }
+    }
+  }
+
+  void emit_call(const Statement& call) {
+    Value* array = allocate(llvm::ArrayType::get(builder_.getPtrTy(), call.pointers.size()));
+    for (size_t i = 0; i < call.pointers.size(); ++i) {
+      Value* pointer = address(call.pointers[i].buffer, call.pointers[i].type, call.pointers[i].index);
+      builder_.CreateStore(pointer, builder_.CreateConstGEP1_64(builder_.getPtrTy(), array, i));
+    }
+    Value* callee = argument(procedure_.argument_count + call.callee);
+    Value* end = value(call.end);
+    builder_.CreateCall(kernel_type(), callee, {array, builder_.getInt64(0), end, function_->getArg(3)});
+  }
+
+  void emit_scope(const Block& body) {
+    in_frame({.code = builder_.GetInsertBlock(), .is_boundary = true}, [&] { emit(body); });
+  }
+
+  // It starts a block of its own, so that what is hoisted out of it can still be added to the one before.
+  void emit_group(const Block& body) {
+    BasicBlock* start = new_block();
+    BasicBlock* before = in_frame({.code = start}, [&] { emit(body); });
+    llvm::BranchInst::Create(start, before);
+  }
+
+  void emit_if(const Statement& statement) {
+    Value* condition = value(statement.value);
+    BasicBlock* start = new_block();
+    BasicBlock* before = in_frame({.code = start}, [&] { emit(statement.bodies[0]); });
+    BasicBlock* after = new_block();
+    builder_.CreateBr(after);
+    builder_.SetInsertPoint(before);
+    builder_.CreateCondBr(condition, start, after, mostly_true());
+    builder_.SetInsertPoint(after);
+  }
+
+  void emit_for(const Statement& statement) {
+    loop(statement.var, statement.value, statement.end, {}, [&](const Values&) {
+      emit(statement.bodies[0]);
+      return Values();
+    });
+  }
+
+  void emit_while(const Statement& statement) {
+    Value* flag = argument(procedure_.argument_count + std::ssize(procedure_.microkernels));
+    BasicBlock* header = new_block();
+    builder_.CreateBr(header);
+    builder_.SetInsertPoint(header);
+    emit_scope(statement.bodies[0]);
+    BasicBlock* body = new_block();
+    BasicBlock* after = new_block();
+    Value* condition = value(statement.value);
+    placement_.end_statement();
+    builder_.CreateCondBr(condition, body, after);
+    builder_.SetInsertPoint(body);
+    emit_scope(statement.bodies[1]);
+    builder_.CreateCondBr(builder_.CreateIsNull(builder_.CreateLoad(builder_.getInt8Ty(), flag, true)), header, after);
+    after->moveAfter(builder_.GetInsertBlock());
+    builder_.SetInsertPoint(after);
+  }
+
+  void emit_case(const Statement& statement) {
+    BasicBlock* after = new_block();
+    llvm::SwitchInst* choice = builder_.CreateSwitch(value(statement.value), after);
+    placement_.end_statement();
+    for (size_t i = 0; i < statement.bodies.size(); ++i) {
+      builder_.SetInsertPoint(new_block());
+      if (i + 1 < statement.bodies.size()) {
+        choice->addCase(builder_.getInt32(i), builder_.GetInsertBlock());
+      } else {
+        choice->setDefaultDest(builder_.GetInsertBlock());
+      }
+      emit_scope(statement.bodies[i]);
+      builder_.CreateBr(after);
+    }
+    builder_.SetInsertPoint(after);
+  }
+
+  void emit(const Block& block) {
+    for (const Statement& statement : block) {
+      auto pointer = [&](size_t i) {
+        return address(statement.pointers[i].buffer, Scalar::I8, statement.pointers[i].index);
+      };
+      switch (statement.form) {
+        case Form::Write: emit_write(statement.stores); break;
+        case Form::Call: emit_call(statement); break;
+        case Form::If: emit_if(statement); break;
+        case Form::While: emit_while(statement); break;
+        case Form::Case: emit_case(statement); break;
+        case Form::Scope: emit_scope(statement.bodies[0]); break;
+        case Form::Group: emit_group(statement.bodies[0]); break;
+        case Form::Let: placement_.bind(statement.var, value(statement.value)); continue;
+        case Form::Copy: builder_.CreateMemCpyInline(pointer(1), {}, pointer(0), {}, value(statement.end)); break;
+        case Form::For: emit_for(statement); break;
+        case Form::WriteSubgroup:
+        case Form::Barrier: fail(ErrorKind::Internal, "a CPU has no workgroups");
+      }
+      placement_.end_statement();
+    }
+  }
+
+  const Procedure& procedure_;
+  const Target& target_;
+  kernel::Pool& pool_;
+  llvm::IRBuilder<> builder_;
+  Placement placement_;
+  llvm::Function* function_;
+  BasicBlock* entry_;
+  Values stack_;
+  std::unordered_map<uint32_t, Values> folds_;
+  std::vector<std::string> imports_;
+};
+
+}  // namespace
+
+std::vector<std::string> emit_procedure(llvm::Module& module, const Procedure& procedure, const Target& target) {
+  return Emitter(module, procedure, target).run();
+}
+
+}  // namespace canter::cpu

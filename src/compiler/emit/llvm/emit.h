@@ -1,0 +1,35 @@
+// From a procedure to LLVM IR. Only the llvm_*.cpp files see LLVM's headers.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "compiler/loops/procedure.h"
+#include "compiler/target/target.h"
+
+namespace llvm {
+class IRBuilderBase;
+class Module;
+class Type;
+class Value;
+}  // namespace llvm
+
+namespace canter::cpu {
+
+// Adds the procedure to `module` as its one function, and returns the C functions that it calls.
+std::vector<std::string> emit_procedure(llvm::Module& module, const Procedure& procedure, const Target& target);
+
+llvm::Type* llvm_type(llvm::IRBuilderBase& builder, Scalar type, int lanes);
+
+// An arithmetic node, from its arguments, which all have the node's lanes.
+llvm::Value* emit_arithmetic(llvm::IRBuilderBase& builder, const Target& target, Expr node,
+                             const std::vector<llvm::Value*>& args);
+
+// An index op, InRange or FromIndex, from its arguments as they are. A scalar index is 64 bits wide, and a vector
+// one 32 where its range allows.
+llvm::Value* emit_index(llvm::IRBuilderBase& builder, Expr node, const std::vector<llvm::Value*>& args);
+
+// A node in terms of others, if the target has no instruction for it.
+Expr expand_for(const Target& target, Expr node);
+
+}  // namespace canter::cpu

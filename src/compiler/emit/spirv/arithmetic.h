@@ -1,0 +1,16 @@
+// The nodes that touch no memory and need no branch, in SPIR-V.
+#pragma once
+
+#include "compiler/emit/spirv/assembler.h"
+
+namespace canter::gpu {
+
+// A node in terms of others, if SPIR-V has no fitting instruction for it.
+kernel::Expr expand_for_gpu(kernel::Expr node);
+
+Id emit_arithmetic(Assembler& out, kernel::Expr node, const Words& args);
+
+// The low bits of a 32-bit word as a value of a type that may be narrower.
+Id sign_extended(Assembler& out, Id word, kernel::Scalar type);
+
+}  // namespace canter::gpu

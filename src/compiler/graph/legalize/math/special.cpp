@@ -1,0 +1,136 @@
+// The error, gamma and Bessel functions, from series whose coefficients have closed forms.
+#include <cmath>
+#include <numbers>
+
+#include "compiler/graph/legalize/math/real.h"
+
+namespace canter::expr {
+namespace {
+
+using std::numbers::inv_sqrtpi;
+using std::numbers::pi;
+
+// B(2), B(4) and so on. With them, the asymptotic series below are exact to f64 from kAsymptotic on.
+constexpr double kBernoulli[] = {1.0 / 6,       -1.0 / 30, 1.0 / 42,      -1.0 / 30,     5.0 / 66,
+                                 -691.0 / 2730, 7.0 / 6,   -3617.0 / 510, 43867.0 / 798, -174611.0 / 330};
+constexpr int kBernoulliCount = std::size(kBernoulli);
+constexpr int kAsymptotic = 10;
+
+// The sum of coefficient(k) * x^k for k below `terms`.
+Expr series(Expr x, int terms, double (*coefficient)(int k)) {
+  Expr sum = x.like(coefficient(terms - 1));
+  for (int k = terms - 2; k >= 0; --k) sum = sum * x + coefficient(k);
+  return sum;
+}
+
+// exp(-x * x), without the error of rounding the square.
+Expr gaussian(Expr x) {
+  const Expr head = x.to(x.dtype() == DType::F64 ? DType::F32 : DType::F16).to(x.dtype());
+  return exp(-head * head) * exp((head - x) * (head + x));
+}
+
+// For x of at least 0.5: the trapezoidal rule on an integral for erfc, with the residue of its pole (Chiarella and
+// Reichel, 1968). The error is about exp(-pi^2 / kStep^2).
+Expr erfc_tail(Expr x) {
+  constexpr double kStep = 0.5;
+  constexpr double kUnderflow = 28;
+  x = min(x, kUnderflow);
+  Expr sum = x.like(0);
+  for (int n = 13; n > 0; --n) sum = sum + std::exp(-n * n * kStep * kStep) / (x * x + n * n * kStep * kStep);
+  const Expr pole = select(x < pi / kStep, 2 / expm1(2 * pi / kStep * x), 0);
+  return 2 * kStep / pi * x * (sum + 0.5 / (x * x)) * gaussian(x) - pole;
+}
+
+// x less the nearest integer, so that functions of period 1 lose nothing.
+Expr fraction(Expr x) { return x - apply(Op::RoundNearestEven, x); }
+
+Expr is_pole(Expr x) { return (x <= 0) & (x == floor(x)); }
+
+// The Euler-Maclaurin formula, after the first terms.
+Expr positive_zeta(Expr s, Expr q) {
+  const Expr z = q + kAsymptotic;
+  Expr correction = z / (s - 1) + 0.5;
+  Expr term = s / (2 * z);
+  for (int k = 0; k < kBernoulliCount; ++k) {
+    correction = correction + kBernoulli[k] * term;
+    term = term * (s + (2 * k + 1)) * (s + (2 * k + 2)) / (z * z * ((2 * k + 3) * (2 * k + 4)));
+  }
+  const Expr power = pow(z, -s);
+  Expr sum = select(power == 0, 0, power * correction);
+  for (int i = kAsymptotic - 1; i >= 0; --i) sum = sum + pow(q + i, -s);
+  return sum;
+}
+
+}  // namespace
+
+Expr erfc(Expr x) { return select(x < 0.5, 1 - apply(Op::Erf, x), erfc_tail(x)); }
+
+Expr erf_inv(Expr x) {
+  // Winitzki's estimate is good to three digits, and each of Halley's steps triples that.
+  constexpr double kShape = 0.147;
+  const Expr a = abs(x);
+  const Expr logarithm = log((1 - a) * (1 + a));
+  const Expr middle = 2 / (pi * kShape) + 0.5 * logarithm;
+  Expr y = select(a < 0.01, 0.5 / inv_sqrtpi * a, sqrt(sqrt(middle * middle - logarithm / kShape) - middle));
+  for (int step = 0; step < 3; ++step) {
+    const Expr error = select(y < 0.5, apply(Op::Erf, y) - a, (1 - a) - erfc_tail(y));
+    const Expr newton = error * exp(y * y) * (0.5 / inv_sqrtpi);
+    y = y - newton / (1 + y * newton);
+  }
+  return with_sign(select(a == 1, HUGE_VAL, y), x);
+}
+
+Expr lgamma(Expr x) {
+  const Expr reflect = x < 0;
+  const Expr positive = select(reflect, 1 - x, x);
+  const Expr small = positive < kAsymptotic;
+  Expr rising = positive;
+  for (int i = 1; i < kAsymptotic; ++i) rising = rising * (positive + i);
+  const Expr z = select(small, positive + kAsymptotic, positive);
+  const Expr tail =
+      series(1 / (z * z), kBernoulliCount, [](int k) { return kBernoulli[k] / ((2 * k + 2) * (2 * k + 1)); });
+  const Expr stirling = (z - 0.5) * (log(z) - 1) + (0.5 * std::log(2 * pi) - 0.5) + tail / z;
+  const Expr direct = select((positive == 1) | (positive == 2), 0, stirling - select(small, log(rising), 0));
+  return select(is_inf(x), HUGE_VAL, select(reflect, std::log(pi) - log(abs(sin(pi * fraction(x)))) - direct, direct));
+}
+
+Expr digamma(Expr x) {
+  const Expr reflect = x < 0;
+  const Expr positive = select(reflect, 1 - x, x);
+  const Expr z = positive + kAsymptotic;
+  const Expr tail = series(1 / (z * z), kBernoulliCount, [](int k) { return kBernoulli[k] / (2 * k + 2); });
+  Expr sum = log(z) - 0.5 / z - tail / (z * z);
+  for (int i = kAsymptotic - 1; i >= 0; --i) sum = sum - 1 / (positive + i);
+  return select(is_pole(x), NAN, select(reflect, sum - pi / apply(Op::Tan, pi * fraction(x)), sum));
+}
+
+Expr zeta(Expr s, Expr q) {
+  // Below zero, the terms up to the first positive one are those of a second series, less its tail.
+  const Expr negative = q < 0;
+  const Expr first = select(negative, q - floor(q), q);
+  const Expr even = fraction(0.5 * s) == 0;
+  const Expr head = positive_zeta(s, 1 - first) - positive_zeta(s, 1 - q);
+  const Expr sum = positive_zeta(s, first) + select(negative, select(even, head, -head), 0);
+  const Expr undefined = (s < 1) | ((q <= 0) & (s != floor(s)));
+  return select(s == 1, HUGE_VAL, select(undefined, NAN, select(is_pole(q), select(even, HUGE_VAL, s.like(NAN)), sum)));
+}
+
+Expr polygamma(Expr n, Expr x) {
+  const Expr magnitude = exp(lgamma(n + 1)) * zeta(n + 1, x);
+  const Expr value = select(n == 0, digamma(x), select(fraction(0.5 * n) == 0, -magnitude, magnitude));
+  return select((n < 0) | (n != floor(n)), NAN, value);
+}
+
+Expr bessel_i1e(Expr x) {
+  constexpr double kFar = 20;
+  const Expr a = abs(x);
+  const Expr near = series(0.25 * a * a, 38, [](int k) { return 1 / (std::tgamma(k + 1) * std::tgamma(k + 2)); });
+  const Expr far = series(1 / a, 26, [](int k) {
+    double coefficient = 1;
+    for (int j = 1; j <= k; ++j) coefficient *= ((2 * j - 1) * (2 * j - 1) - 4) / (8.0 * j);
+    return coefficient;
+  });
+  return with_sign(select(a < kFar, 0.5 * a * near * exp(-a), far / (std::sqrt(2 * pi) * sqrt(a))), x);
+}
+
+}  // namespace canter::expr

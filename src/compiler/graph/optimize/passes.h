@@ -1,0 +1,79 @@
+// The steps of optimize(), in the order that it runs them.
+#pragma once
+
+#include "compiler/graph/legalize/passes.h"
+
+namespace canter {
+
+// Parameters and results of 4-bit integers become the bytes that hold them.
+void pack_nibbles(Module& module);
+
+// A reduction or scatter whose results each have a plain combiner of their own, as the parts of a complex sum do,
+// becomes one for each result.
+void separate_results(Module& module);
+
+// The gradient of select(c, update(x), x) splits a whole array by c and adds the two halves up again. That becomes a
+// choice between the array and an update of it.
+void rejoin_split_sums(Module& module);
+
+// An update of zeros that is then added to an array becomes an update of that array.
+void add_in_place(Module& module);
+
+// A window that grows from one end of a dimension becomes a Scan, and a long one that slides becomes two. A large
+// window of several dimensions is taken one dimension at a time.
+void find_scans(Module& module);
+
+// An FFT becomes products with small matrices.
+void expand_ffts(Module& module);
+
+// Argmax and argmin become two plain reductions, which vectorise.
+void find_arg_extremes(Module& module);
+
+// Becomes a ReduceWindow that finds each window's choice, and a sum over the windows that cover each element.
+void lower_select_and_scatter(Module& module);
+
+// A GEMM of narrow integers takes them two to a word, and gets the flag "pairs".
+void pair_integers(Module& module);
+
+// The same for bf16s, at the default precision: the instruction takes subnormal numbers for zeros.
+// `spare_dequantised` leaves products with quantised weights to the int8 schedule, which is faster still.
+void pair_bfloats(Module& module, bool spare_dequantised);
+
+// Sums of narrow floats run in f32, and contractions in their result's type or a wider one.
+void widen_accumulation(Module& module);
+
+// A long Scan by a formula is done in blocks, which round less and run side by side.
+void block_formula_scans(Module& module);
+
+// The same for a plain Scan with fewer than `busy_lines` lines.
+void block_scans_of_few_lines(Module& module, int64_t busy_lines);
+
+// Padding becomes a Pad. A convolution of a dilated input becomes one for each phase, which skips the holes.
+void lower_convolutions(Module& module);
+
+// Copies an operand of a DotGeneral into a better layout, where each of its elements is used many times.
+void lay_out_operands(Module& module);
+
+// A long reduction is done in parts, which threads can share and which round less.
+void split_reductions(Module& module);
+
+// A choice between an array and an update of it becomes an update that changes nothing where it is not chosen.
+void choose_updates(Module& module);
+
+// An update of most of an array, from that array's own elements, becomes a new array. Very many updates of a small
+// array are summed in parts.
+void rewrite_updates(Module& module);
+
+// Moves out of loops what does not change in them, unless it would take much more memory than what it is made from.
+void hoist_invariants(Module& module);
+
+// A large concatenation becomes one update for each part, so that each part is computed straight into its place.
+void concatenate_in_place(Module& module);
+
+// A carry whose every row a counted loop replaces unread, as the results of jax.lax.scan are, starts undefined.
+void skip_overwritten_inits(Module& module);
+
+// Gives each loop whose length is known the attribute "trips".
+void count_trips(Module& module);
+
+}  // namespace canter

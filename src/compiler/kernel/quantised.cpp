@@ -1,0 +1,177 @@
+#include "compiler/kernel/quantised.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/kernel/bit_fields.h"
+#include "compiler/kernel/contraction.h"
+#include "compiler/kernel/floats.h"
+#include "compiler/kernel/index.h"
+
+namespace canter::kernel {
+namespace {
+
+bool is_cast(Expr node) { return node.is(Kind::Cast) || node.is(Kind::UCast); }
+
+struct Range {
+  double lo, hi;
+
+  static Range of_bits(int bits, bool is_signed) {
+    return is_signed ? Range{-std::ldexp(1, bits - 1), std::ldexp(1, bits - 1) - 1} : Range{0, std::ldexp(1, bits) - 1};
+  }
+  bool holds(const Range& other) const { return lo <= other.lo && other.hi <= hi; }
+};
+
+Range range_of(Expr integer, bool is_signed);
+
+// The range of what an integer op would give if it never wrapped.
+std::optional<Range> unwrapped_range(Expr node, bool is_signed) {
+  if (node.is(Kind::Const)) return Range{static_cast<double>(node->imm), static_cast<double>(node->imm)};
+  if (const auto field = bit_field_of(node);
+      field && field->place == 0 && field->bits < bits_of(node->type) && field->fill != BitField::Fill::Unknown) {
+    return Range::of_bits(field->bits, field->fill == BitField::Fill::Sign);
+  }
+  if (is_cast(node) && !is_real(node[0]->type)) return range_of(node[0], node.is(Kind::Cast));
+  if (node.is(Kind::And) && node[1].is(Kind::Const) && node[1]->imm >= 0)
+    return Range{0, static_cast<double>(node[1]->imm)};
+  if (!node.is(Kind::Add) && !node.is(Kind::Sub)) return std::nullopt;
+  const Range a = range_of(node[0], is_signed);
+  const Range b = range_of(node[1], is_signed);
+  return node.is(Kind::Add) ? Range{a.lo + b.lo, a.hi + b.hi} : Range{a.lo - b.hi, a.hi - b.lo};
+}
+
+Range range_of(Expr integer, bool is_signed) {
+  const Range whole = Range::of_bits(bits_of(integer->type), is_signed);
+  const std::optional<Range> range = unwrapped_range(integer, is_signed);
+  return range && whole.holds(*range) ? *range : whole;
+}
+
+Expr to_float(Expr integer, bool is_signed) {
+  const Kind kind = is_signed ? Kind::Cast : Kind::UCast;
+  if (bits_of(integer->type) < 32) return cast(make(kind, Scalar::I32, {integer}), Scalar::F32);
+  return make(kind, Scalar::F32, {integer});
+}
+
+// The f32 that `node` is rounded from, if it is one that went through f16 or bf16.
+Expr before_rounding(Expr node) {
+  if (node.is(Kind::HalfToFloat)) return node[0].is(Kind::FloatToHalf) ? node[0][0] : Expr();
+  if (!node.is(Kind::Bitcast)) return {};
+  const auto is_integer = [&](Expr other) { return other == node || !is_real(other->type); };
+  for (Expr x : post_order({node}, is_integer)) {
+    if (!is_integer(x) && x->type == Scalar::F32 && decode_bits(DType::BF16, encode_bits(DType::BF16, x)) == node)
+      return x;
+  }
+  return {};
+}
+
+// Whether every float format of 16 bits holds all of the node's values.
+bool is_small_whole_number(Expr node) {
+  return is_cast(node) && !is_real(node[0]->type) && Range{-256, 256}.holds(range_of(node[0], node.is(Kind::Cast)));
+}
+
+class Factoring {
+ public:
+  Factoring(Expr code, Fidelity fidelity) : code_(code), relaxed_(fidelity == Fidelity::Relaxed) {}
+
+  Affine of_real(Expr x) const {
+    if (const Expr wide = before_rounding(x); wide && (relaxed_ || is_small_whole_number(wide))) return of_real(wide);
+    if (is_cast(x) && !is_real(x[0]->type)) return of_integer(x[0], x.is(Kind::Cast));
+    const std::optional<size_t> side = varying_side(x);
+    if (!side || (x.is(Kind::Div) && side != 0)) return whole(x);
+    const Affine inner = of_real(x[*side]);
+    const Expr other = x[1 - *side];
+    if (!x.is(Kind::Mul) && !x.is(Kind::Div)) return moved(inner, other, x.is(Kind::Sub), *side);
+    const Expr factor = x.is(Kind::Mul) ? other : other.like(1) / other;
+    return {inner.scale * factor, inner.core, inner.offset == other.like(-0.0) ? inner.offset : inner.offset * factor};
+  }
+
+ private:
+  static Affine whole(Expr x) { return {x.like(1), x, x.like(-0.0)}; }
+
+  // `inner` as argument `side` of a sum or difference with `other`.
+  static Affine moved(const Affine& inner, Expr other, bool subtracts, size_t side) {
+    if (subtracts && side == 1) return {-inner.scale, inner.core, other - inner.offset};
+    return {inner.scale, inner.core, (subtracts ? -other : other) + inner.offset};
+  }
+
+  bool varies(Expr x) const {
+    const Exprs nodes = post_order({x});
+    return std::ranges::find(nodes, code_) != nodes.end();
+  }
+
+  // The one argument of an arithmetic op that depends on the code.
+  std::optional<size_t> varying_side(Expr x) const {
+    if (x->kind < Kind::Add || x->kind > Kind::Div || varies(x[0]) == varies(x[1])) return std::nullopt;
+    return varies(x[0]) ? 0 : 1;
+  }
+
+  Affine of_integer(Expr x, bool is_signed) const {
+    const std::optional<Range> range = unwrapped_range(x, is_signed);
+    const bool trusted = relaxed_ && is_signed && bits_of(x->type) >= 32 && !is_cast(x);
+    if (range && (trusted || Range::of_bits(bits_of(x->type), is_signed).holds(*range)) && !bit_field_of(x)) {
+      if (is_cast(x)) return of_integer(x[0], x.is(Kind::Cast));
+      if (const std::optional<size_t> side = varying_side(x))
+        return moved(of_integer(x[*side], is_signed), to_float(x[1 - *side], is_signed), x.is(Kind::Sub), *side);
+    }
+    return whole(to_float(x, is_signed));
+  }
+
+  Expr code_;
+  bool relaxed_;
+};
+
+// The largest array of nibbles or bytes that moves evenly with every one of `vars`.
+Expr find_code(Expr factor, std::span<const Expr> vars) {
+  Expr best;
+  for (Expr node : post_order({factor})) {
+    if (!is_load(node) || (node.is(Kind::Load) && node->type != Scalar::I8) || node->pinned) continue;
+    const bool moves = std::ranges::all_of(vars, [&](Expr var) { return stride_of(node[0], var).value_or(0) > 0; });
+    if (moves && (!best || LoadView(node).size > LoadView(best).size)) best = node;
+  }
+  return best;
+}
+
+}  // namespace
+
+Substitution QuantisedProduct::at_step(Expr step) const {
+  const Exprs digits = unflatten(step, extents_of(vars));
+  Substitution substitution;
+  for (size_t i = 0; i < vars.size(); ++i) substitution.set(vars[i], digits[i]);
+  return substitution;
+}
+
+std::optional<QuantisedProduct> find_quantised_product(const Kernel& kernel) {
+  const std::optional<Contraction> sum = find_contraction(kernel);
+  if (!sum || sum->accumulator_type() != Scalar::F32 || sum->multiply != Kind::Mul) return std::nullopt;
+  if (sum->lhs->pinned || sum->rhs->pinned) return std::nullopt;
+
+  // If both operands have codes, the larger is the weight.
+  const Expr left = find_code(sum->lhs, sum->k);
+  const Expr right = find_code(sum->rhs, sum->k);
+  if (!left && !right) return std::nullopt;
+  const bool weight_is_rhs = !left || (right && LoadView(right).size >= LoadView(left).size);
+  QuantisedProduct product{.reduce = sum->reduce,
+                           .activation = weight_is_rhs ? sum->lhs : sum->rhs,
+                           .weight = weight_is_rhs ? sum->rhs : sum->lhs,
+                           .code = weight_is_rhs ? right : left,
+                           .vars = sum->k,
+                           .steps = Reduction(sum->reduce).points()};
+  std::ranges::sort(product.vars, std::greater(), [&](Expr var) { return stride_of(product.code[0], var); });
+  for (const Axis& axis : kernel.axes) {
+    Exprs& shared = product.weight.uses(axis.var) ? product.batches : product.rows;
+    (product.activation.uses(axis.var) ? shared : product.columns).push_back(axis.var);
+  }
+  return product;
+}
+
+Affine factor_weight(Expr weight, Expr code, Fidelity fidelity) { return Factoring(code, fidelity).of_real(weight); }
+
+std::optional<bool> sign_of_plain_code(Expr core, Expr code) {
+  const std::optional<BitField> field = is_cast(core) ? bit_field_of(core[0]) : std::nullopt;
+  if (!field || field->load != code || field->first != 0 || field->place != 0) return std::nullopt;
+  if (field->bits != (code.is(Kind::Load) ? 8 : 4) || field->fill == BitField::Fill::Unknown) return std::nullopt;
+  const bool is_signed = field->fill == BitField::Fill::Sign;
+  return is_signed && core.is(Kind::UCast) ? std::nullopt : std::optional(is_signed);
+}
+
+}  // namespace canter::kernel

@@ -1,0 +1,39 @@
+// Sums of products in which one factor is made from 4- or 8-bit codes.
+#pragma once
+
+#include <optional>
+
+#include "compiler/kernel/kernel.h"
+
+namespace canter::kernel {
+
+struct QuantisedProduct {
+  // Puts the reduction's variables in terms of one count of its steps, in the order that the codes are stored.
+  Substitution at_step(Expr step) const;
+
+  Expr reduce;
+  Expr activation, weight;  // The two factors.
+  Expr code;                // The weight's LoadNibble, or its Load of a byte.
+  Exprs vars;               // Of the reduction, from the outermost in memory.
+  int64_t steps = 1;
+  Exprs rows, columns, batches;  // The axes that only the activation uses, those that it does not, and the rest.
+};
+
+// If the kernel's one reduction is such a sum in f32, and its axes are parallel.
+std::optional<QuantisedProduct> find_quantised_product(const Kernel& kernel);
+
+// A weight as scale * core + offset, where only the core depends on the code.
+struct Affine {
+  Expr scale, core, offset;
+};
+
+enum class Fidelity : uint8_t {
+  Exact,    // The two differ only by the roundings of f32.
+  Relaxed,  // Roundings to narrower floats, and overflows of 32 or 64 bits, are ignored too.
+};
+Affine factor_weight(Expr weight, Expr code, Fidelity fidelity);
+
+// If `core` is just the code as a number, whether that has a sign.
+std::optional<bool> sign_of_plain_code(Expr core, Expr code);
+
+}  // namespace canter::kernel

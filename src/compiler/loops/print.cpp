@@ -1,0 +1,81 @@
+// The loop IR as text, for the dump.
+#include <fmt/core.h>
+
+#include "compiler/loops/function.h"
+
+namespace canter::loops {
+namespace {
+
+using Form = Statement::Form;
+
+std::string describe(const Buffer& buffer) {
+  const int64_t bytes = buffer.size * bytes_of(buffer.type);
+  switch (buffer.space) {
+    case MemorySpace::Argument: return fmt::format("argument {} at byte {}", buffer.index, buffer.offset);
+    case MemorySpace::Scratch: return fmt::format("scratch at byte {}", buffer.offset);
+    case MemorySpace::Stack: return fmt::format("stack slot {} at byte {}", buffer.index, buffer.offset);
+    case MemorySpace::Workgroup: return fmt::format("{} bytes of the workgroup's", bytes);
+    case MemorySpace::Private: break;
+  }
+  return fmt::format("{} bytes of the invocation's", bytes);
+}
+
+class Printer {
+ public:
+  explicit Printer(std::string& text) : text_(text) {}
+
+  void print(const Block& block, const std::string& indent) {
+    for (const Statement& statement : block) {
+      const std::string line = heading(statement, indent);
+      if (!line.empty()) text_ += indent + line + "\n";
+      text_ += to_string(statement.stores, expressions_, indent);
+      for (const Block& body : statement.bodies) {
+        if (&body != statement.bodies.data()) text_ += indent + (statement.form == Form::While ? "do\n" : "or\n");
+        print(body, indent + "  ");
+      }
+    }
+  }
+
+ private:
+  // Prints the expressions that the statement's first line needs, and returns that line.
+  std::string heading(const Statement& statement, const std::string& indent) {
+    const auto name = [&](Expr expr) { return expr ? expressions_.print(expr, text_, indent) : ""; };
+    const std::string var = name(statement.var);
+    const std::string value = name(statement.value);
+    const std::string end = name(statement.end);
+    std::string pointers;
+    for (const Pointer& pointer : statement.pointers)
+      pointers += fmt::format(" &buffer{}[{}]", pointer.buffer, name(pointer.index));
+    switch (statement.form) {
+      case Form::For: return fmt::format("for {} from {} to {}", var, value, end);
+      case Form::Let: return fmt::format("let {} = {}", var, value);
+      case Form::Group: return "group";
+      case Form::Scope: return "scope";
+      case Form::If: return fmt::format("if {}", value);
+      case Form::While: return fmt::format("while {}, after", value);
+      case Form::Case: return fmt::format("case {}", value);
+      case Form::Call: return fmt::format("call microkernel{} for {} tasks on{}", statement.callee, end, pointers);
+      case Form::Copy: return fmt::format("copy {} bytes{}", end, pointers);
+      case Form::WriteSubgroup: return "summed over the subgroup:";
+      case Form::Barrier: return "barrier";
+      case Form::Write: break;
+    }
+    return "";
+  }
+
+  std::string& text_;
+  kernel::ExprPrinter expressions_;
+};
+
+}  // namespace
+
+std::string to_string(const Function& function) {
+  std::string text;
+  for (const Config& config : function.configs) text += fmt::format("schedule {}\n", to_string(config));
+  for (size_t i = function.argument_count; i < function.buffers.size(); ++i)
+    text += fmt::format("buffer{}: {}\n", i, describe(function.buffers[i]));
+  Printer(text).print(function.body, "");
+  return text;
+}
+
+}  // namespace canter::loops

@@ -1,0 +1,44 @@
+// A function of the loop IR as a CPU calls it: on a range of its tasks.
+#pragma once
+
+#include <compare>
+
+#include "compiler/loops/function.h"
+
+namespace canter::cpu {
+
+using namespace loops;
+
+// A procedure that many kernels share, so that it is compiled once. See cpu/microkernels.h.
+struct Microkernel {
+  enum class Job : uint8_t { MultiplyTiles, MultiplyPairs, MultiplyNibbleBlocks, MultiplyByteBlocks, Transpose };
+
+  Job job;
+  Scalar type;
+  int vectors;  // Across a panel.
+  auto operator<=>(const Microkernel&) const = default;
+};
+
+// It is called as a KernelFunction. Its arguments are `argument_count` buffers, then its microkernels, then the
+// interrupt flag if it polls, then the C functions that code generation finds it needs.
+struct Procedure : loops::Function {
+  using Function::Function;
+
+  int add_scratch(int64_t bytes);
+  int add_microkernel(Microkernel microkernel);
+  // Sets the number of tasks, and returns the loop of `task` over those of one call.
+  Statement for_tasks(Expr task, Block task_body);
+
+  std::vector<int64_t> stack_slots;  // Their sizes.
+  int64_t scratch_bytes = 0;
+  std::vector<Microkernel> microkernels;
+  bool polls = false;
+
+  Expr first_task, end_task;  // Variables for the call's range, or null if there is one task.
+  int64_t tasks = 1;
+  int64_t grain = 1;
+};
+
+std::string to_string(const Procedure& procedure);
+
+}  // namespace canter::cpu

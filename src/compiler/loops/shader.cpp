@@ -1,0 +1,46 @@
+#include "compiler/loops/shader.h"
+
+#include <fmt/core.h>
+
+#include <numeric>
+
+#include "compiler/kernel/index.h"
+#include "support/dtype.h"
+
+namespace canter::gpu {
+
+Shader::Shader(std::shared_ptr<kernel::Pool> owner, int arguments, int64_t groups, int64_t group_size, Config config)
+    : Function(std::move(owner), arguments, std::move(config)),
+      group(pool->fresh_var(groups)),
+      invocation(pool->fresh_var(group_size)) {}
+
+Expr Shader::read(int array, Expr index) const {
+  const Buffer& chosen = buffers[array];
+  return load(array, chosen.type, chosen.size, index, true);
+}
+
+Expr Shader::bind(const Exprs& vars, Expr position, Block& block) {
+  const Ints extents = kernel::extents_of(vars);
+  const Exprs digits = kernel::unflatten(kernel::min_index(position, product(extents) - 1), extents);
+  for (size_t i = 0; i < vars.size(); ++i) block.push_back(let(vars[i], digits[i]));
+  return in_range(position, product(extents));
+}
+
+std::string to_string(const Shader& shader) {
+  return fmt::format("{} workgroups (i{}) of {} invocations (i{})\n{}", shader.group.extent(), shader.group->imm,
+                     shader.invocation.extent(), shader.invocation->imm, loops::to_string(shader));
+}
+
+int Job::add_scratch(int64_t bytes) {
+  scratch_bytes.push_back(bytes);
+  return buffer_count + static_cast<int>(scratch_bytes.size()) - 1;
+}
+
+Job::Launch& Job::add(Shader shader, double operations) {
+  Launch launch{shaders.size(), std::vector<int>(shader.argument_count), shader.group.extent(), operations};
+  std::iota(launch.buffers.begin(), launch.buffers.end(), 0);
+  shaders.push_back(std::move(shader));
+  return launches.emplace_back(std::move(launch));
+}
+
+}  // namespace canter::gpu

@@ -1,0 +1,27 @@
+#include "compiler/target/target.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace canter {
+
+bool Target::has(const DotInstruction& dot) const { return std::ranges::find(dots, dot) != dots.end(); }
+
+Target gpu_target(const GpuFeatures& features) {
+  return {.has_f64 = features.float64,
+          .shares_host_memory = false,
+          .computed_gemm_operands = 2,
+          .tuning = kGpuTuning,
+          .gpu = features};
+}
+
+std::string describe_cpu_code(const Target& target) {
+  const CpuFeatures& cpu = target.cpu;
+  std::string text =
+      fmt::format("{} {} {} cache={} threads={}", cpu.triple, cpu.name, cpu.features, cpu.l2_bytes, target.threads);
+  for (const auto& [name, value] : target.overrides) text += fmt::format(" {}={}", name, value);
+  return text;
+}
+
+}  // namespace canter

@@ -1,0 +1,48 @@
+// The numbers by which the target-independent stages weigh their choices. An "operation"
+// is one simple instruction on one element.
+#pragma once
+
+#include <cstdint>
+
+namespace canter {
+
+struct Tuning {
+  // Fusion.
+  double launch_operations;  // What one more kernel costs.
+  double operand_reuse;      // How many products a GEMM gets from each element of an operand that it computes.
+
+  // Tile-and-fuse.
+  int64_t chain_array_bytes;  // From this size on, an array between two kernels is worth tiling them for.
+  int64_t chain_tile_bytes;   // The size of tile to aim for.
+
+  // The temporaries that independent kernels may make early, so as to run side by side. 0 runs one kernel at a time.
+  int64_t wave_bytes;
+  // The lines that keep the device busy if each is scanned in order. A scan with fewer is done in blocks.
+  int64_t busy_scan_lines;
+  // The invocations that fill a GPU. A reduction with fewer results is split along K.
+  int64_t busy_invocations;
+};
+
+// Measured on two cores of AMD's Zen 3 and Zen 4 and of Intel's Skylake. AArch64 takes the same, unmeasured.
+constexpr Tuning kCpuTuning = {
+    .launch_operations = 1500,
+    .operand_reuse = 2048,
+    .chain_array_bytes = int64_t{2} << 20,
+    .chain_tile_bytes = int64_t{640} << 10,  // Stays in one core's second-level cache.
+    .wave_bytes = 0,
+    .busy_scan_lines = 0,
+    .busy_invocations = 0,
+};
+
+// Estimates: no GPU has been timed with other values.
+constexpr Tuning kGpuTuning = {
+    .launch_operations = 100'000,  // A dispatch with its barrier takes about 2 µs.
+    .operand_reuse = 64,           // A side of a workgroup's tile.
+    .chain_array_bytes = int64_t{64} << 20,
+    .chain_tile_bytes = int64_t{16} << 20,  // Keeps a whole GPU busy.
+    .wave_bytes = int64_t{16} << 20,
+    .busy_scan_lines = 8192,
+    .busy_invocations = 32768,
+};
+
+}  // namespace canter

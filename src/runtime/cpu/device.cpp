@@ -1,0 +1,55 @@
+#include "runtime/cpu/device.h"
+
+#include "runtime/cpu/executable.h"
+
+namespace canter::runtime {
+namespace {
+
+class HostBuffer final : public Buffer {
+ public:
+  HostBuffer(Device& device, Allocation memory)
+      : Buffer(device, memory.size(), memory.data()), memory_(std::move(memory)) {}
+
+  Event ready() override { return {}; }
+
+  void read_async(Reader reader, Completion done) override {
+    reader(memory_.data());
+    done(nullptr);
+  }
+
+ private:
+  Allocation memory_;
+};
+
+class CpuDevice final : public Device {
+ public:
+  CpuDevice() : Device({.name = "cpu", .model = "canter-cpu", .kind = "CPU", .shares_host_memory = true}) {}
+
+  DeviceStatistics statistics() override {
+    const MemoryUsage usage = memory_usage();
+    return {.bytes_in_use = usage.in_use, .bytes_held = usage.in_use + usage.pooled, .peak_bytes_in_use = usage.peak};
+  }
+
+  std::shared_ptr<Buffer> allocate(size_t bytes) override {
+    return std::make_shared<HostBuffer>(*this, Allocation(bytes));
+  }
+
+  void upload(Handle to, const void* from, size_t bytes) override { copy_bytes(to, from, bytes); }
+  void download(Handle from, void* to, size_t bytes) override { copy_bytes(to, from, bytes); }
+  void copy(Handle to, Handle from, size_t bytes) override { copy_bytes(to, from, bytes); }
+
+  std::unique_ptr<Executable> load(Program program, const RoutineResolver& resolver,
+                                   const ExternalConstants& constants) override {
+    if (is_gpu_target(program.target)) fail(ErrorKind::Invalid, "{} was compiled for a GPU", program.name);
+    return std::make_unique<CpuExecutable>(*this, std::move(program), resolver, constants);
+  }
+};
+
+}  // namespace
+
+Device& cpu_device() {
+  static auto& device = *new CpuDevice;  // Buffers may be dropped at any point of the process's exit.
+  return device;
+}
+
+}  // namespace canter::runtime

@@ -1,0 +1,163 @@
+#include "runtime/cpu/executable.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "runtime/cpu/float_mode.h"
+#include "support/error.h"
+#include "support/os/interrupt.h"
+#include "support/thread_pool.h"
+
+namespace canter::runtime {
+namespace {
+
+enum Base : uint8_t { kAbsolute, kArena, kInterrupt, kFirstArgument };
+
+constexpr size_t kStackFrameBytes = 8192;
+constexpr int64_t kLargestSerialCopy = 128 << 10;
+
+}  // namespace
+
+// The state of one call.
+class CpuExecutable::Run {
+ public:
+  Run(void* const* pointers, size_t scratch_bytes, StepObserver* observer)
+      : pointers_(pointers),
+        scratch_(thread_scratch(scratch_bytes)),
+        scratch_bytes_(scratch_bytes),
+        observer_(observer) {}
+
+  void launch(const Launch& launch) const {
+    if (observer_ == nullptr) [[likely]]
+      return perform(launch);
+    const int64_t start = monotonic_ns();
+    perform(launch);
+    observer_->on_step(*launch.step, start, monotonic_ns());
+  }
+
+  uint32_t read_scalar(uint32_t address, int bytes) const {
+    const void* place = pointers_[address];
+    return bytes == 1 ? *static_cast<const uint8_t*>(place) : *static_cast<const uint32_t*>(place);
+  }
+
+  void call_host(const Routine& routine, const RoutineStep& /*step*/, uint32_t first_address) {
+    routine(pointers_ + first_address);
+    scratch_ = thread_scratch(scratch_bytes_);  // The routine may have asked for more, which moves it.
+  }
+
+ private:
+  void perform(const Launch& launch) const {
+    void* const* pointers = pointers_ + launch.first_pointer;
+    switch (launch.kind) {
+      case Launch::Kind::Serial: return launch.kernel(pointers, 0, launch.count, scratch_);
+      case Launch::Kind::Parallel: return share_out(launch, pointers);
+      case Launch::Kind::Copy: return copy(pointers[1], pointers[0], launch.count);
+    }
+  }
+
+  void share_out(const Launch& launch, void* const* pointers) const {
+    parallel_for(launch.count, launch.grain,
+                 [kernel = launch.kernel, pointers, bytes = scratch_bytes_](int64_t begin, int64_t end) {
+                   kernel(pointers, begin, end, thread_scratch(bytes));
+                 });
+  }
+
+  static void copy(void* to, const void* from, int64_t bytes) {
+    if (to == from) return;
+    if (bytes <= kLargestSerialCopy) {
+      std::memcpy(to, from, bytes);
+    } else {
+      copy_bytes(to, from, bytes);
+    }
+  }
+
+  void* const* pointers_;
+  std::byte* scratch_;
+  size_t scratch_bytes_;
+  StepObserver* observer_;
+};
+
+CpuExecutable::CpuExecutable(Device& device, Program program, const RoutineResolver& resolver,
+                             const ExternalConstants& constants)
+    : Executable(device, std::move(program)),
+      code_(this->program().code),
+      control_flow_(this->program().steps, resolver, std::bind_front(&CpuExecutable::add_launch, this)) {
+  for (const std::span<const std::byte> bytes : constants) constants_.push_back(bytes.data());
+  for (const auto& bytes : this->program().constants) {
+    std::byte* aligned = own_constants_.emplace_back(bytes->size()).data();
+    copy_bytes(aligned, bytes->data(), bytes->size());
+    constants_.push_back(aligned);
+  }
+  for (const std::string& name : this->program().imports) imports_.push_back(find_import(name));
+  for (const Address& address : control_flow_.addresses()) pointers_.push_back(resolve(address));
+  const bool has_native_loops = std::ranges::count(pointers_, kInterrupt, &Pointer::base) > 0;
+  may_loop_ = control_flow_.has_loops() || has_native_loops;
+}
+
+void CpuExecutable::add_launch(std::vector<Launch>& launches, const Step& step, uint32_t first_pointer) const {
+  if (const auto* copy = std::get_if<CopyStep>(&step.action)) {
+    launches.push_back(
+        {.kind = Launch::Kind::Copy, .first_pointer = first_pointer, .count = copy->bytes, .step = &step});
+    return;
+  }
+  const auto& kernel = std::get<KernelStep>(step.action);
+  if (kernel.tasks <= 0) return;
+  const bool is_serial = kernel.tasks <= std::max<int64_t>(kernel.grain, 1) || thread_count() == 1;
+  launches.push_back({.kind = is_serial ? Launch::Kind::Serial : Launch::Kind::Parallel,
+                      .first_pointer = first_pointer,
+                      .kernel = reinterpret_cast<KernelFunction>(code_.entry(kernel.code)),
+                      .count = kernel.tasks,
+                      .grain = kernel.grain,
+                      .step = &step});
+}
+
+CpuExecutable::Pointer CpuExecutable::resolve(const Address& address) const {
+  const auto absolute = [&](const void* start) {
+    return Pointer{kAbsolute, reinterpret_cast<uintptr_t>(start) + address.offset};
+  };
+  const auto parameters = static_cast<uint32_t>(program().parameters.size());
+  switch (address.space) {
+    case Space::Argument:
+      expect(address.index < parameters, "a step names one of the program's parameters");
+      return {kFirstArgument + address.index, address.offset};
+    case Space::Result:
+      expect(address.index < program().results.size(), "a step names one of the program's results");
+      return {kFirstArgument + parameters + address.index, address.offset};
+    case Space::Arena: return {kArena, address.offset};
+    case Space::Constant: return absolute(constants_.at(address.index));
+    case Space::Code: return absolute(code_.entry(address.index));
+    case Space::Import: return absolute(imports_.at(address.index));
+    case Space::Interrupt: return {kInterrupt, 0};
+  }
+  fail(ErrorKind::Internal, "a step has an address in an unknown space");
+}
+
+Event CpuExecutable::submit(std::span<const Handle> buffers, StepObserver* observer) const {
+  // One frame holds the arena, the bases and the pointer table. Small programs keep it on the stack.
+  const size_t arena_bytes = round_up(program().arena_bytes, kAlignment) + kAlignment;
+  const size_t base_count = kFirstArgument + buffers.size();
+  const size_t frame_bytes = arena_bytes + (base_count + pointers_.size()) * sizeof(void*);
+  alignas(kAlignment) std::byte stack_frame[kStackFrameBytes];
+  const Allocation heap_frame =
+      frame_bytes > kStackFrameBytes ? Allocation(frame_bytes, Allocation::Lifetime::Brief) : Allocation();
+  std::byte* frame = frame_bytes > kStackFrameBytes ? heap_frame.data() : stack_frame;
+
+  const InterruptScope interrupts(may_loop_);
+  auto* bases = reinterpret_cast<const void**>(frame + arena_bytes);
+  bases[kAbsolute] = nullptr;
+  bases[kArena] = frame;
+  bases[kInterrupt] = &interrupts.flag();
+  std::ranges::copy(buffers, bases + kFirstArgument);
+  auto* table = reinterpret_cast<void**>(frame + arena_bytes) + base_count;
+  for (size_t i = 0; i < pointers_.size(); ++i) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    table[i] = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(bases[pointers_[i].base]) + pointers_[i].offset);
+  }
+
+  const DefaultFloatMode float_mode;
+  Run run(table, program().scratch_bytes, observer);
+  control_flow_.execute(run, interrupts.flag(), observer);
+  return {};
+}
+
+}  // namespace canter::runtime

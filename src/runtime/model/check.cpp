@@ -1,0 +1,100 @@
+#include "runtime/model/check.h"
+
+#include <algorithm>
+#include <bit>
+#include <set>
+
+#include "support/error.h"
+
+namespace canter::bundle {
+namespace {
+
+constexpr uint64_t kMostBytes = uint64_t{1} << 56;
+constexpr uint32_t kLargestAlignment = 4096;
+
+void require(bool holds, const char* fault) {
+  if (!holds) fail(ErrorKind::Invalid, "{}", fault);
+}
+
+void check_ports(const std::vector<Port>& ports, const std::vector<Variable>& variables) {
+  for (const Port& port : ports) {
+    check_spec(port.spec);
+    if (port.variable == kFromCaller) continue;
+    require(port.variable >= 0 && port.variable < std::ssize(variables), "a function uses a variable that is missing");
+    const TensorSpec& spec = variables[port.variable].spec;
+    require(port.spec.dtype == spec.dtype && port.spec.shape == spec.shape, "a function mistakes a variable's type");
+  }
+}
+
+void check_entry(const Entry& entry, const std::vector<Variable>& variables) {
+  check_ports(entry.parameters, variables);
+  check_ports(entry.results, variables);
+  require(entry.result_aliases.size() == entry.results.size(), "a function's aliases do not match its results");
+  for (size_t i = 0; i < entry.results.size(); ++i) {
+    const Port& result = entry.results[i];
+    const int alias = entry.result_aliases[i];
+    if (result.variable != kFromCaller) {
+      require(alias >= 0 && variables[result.variable].is_mutable, "a function writes a variable that it may not");
+    }
+    if (alias == -1) continue;
+    require(alias >= 0 && alias < std::ssize(entry.parameters) && entry.parameters[alias].variable == result.variable &&
+                buffer_bytes(entry.parameters[alias].spec) == buffer_bytes(result.spec),
+            "a result is an alias of a parameter that does not match it");
+  }
+}
+
+bool is_inside(const schema::Address& address, const Entry& entry, const Code& code) {
+  const auto in_port = [&](const std::vector<Port>& ports) {
+    return address.index < ports.size() && address.offset <= buffer_bytes(ports[address.index].spec);
+  };
+  switch (address.space) {
+    case schema::Space::Argument: return in_port(entry.parameters);
+    case schema::Space::Result: return in_port(entry.results);
+    case schema::Space::Arena: return address.offset <= code.program.arena_bytes;
+    case schema::Space::Constant:
+      return address.index < code.constants.size() && address.offset <= code.constants[address.index].bytes.size();
+    case schema::Space::Code: return address.index < code.program.pieces.size();
+    case schema::Space::Import: return address.index < code.program.imports.size();
+    case schema::Space::Interrupt: return true;
+  }
+  return false;
+}
+
+void check_steps(const std::vector<schema::Step>& steps, const Entry& entry, const Code& code) {
+  for (const schema::Step& step : steps) {
+    require(is_well_formed(step, code.program), "a step is malformed");
+    for (const schema::Address& address : step.addresses)
+      require(is_inside(address, entry, code), "a step has a bad address");
+    std::ranges::for_each(step.specs, check_spec);
+    for (const schema::Body& body : step.bodies) check_steps(body.steps, entry, code);
+  }
+}
+
+}  // namespace
+
+void check_interface(const Bundle& bundle) {
+  std::set<std::string_view> names;
+  for (const Variable& variable : bundle.variables) {
+    check_spec(variable.spec);
+    require(names.insert(variable.name).second, "two variables have one name");
+    require(!variable.initial || variable.initial->bytes.size() == buffer_bytes(variable.spec),
+            "a variable's value has the wrong size");
+  }
+  for (const Entry& entry : bundle.entries) check_entry(entry, bundle.variables);
+}
+
+void check_variant(const Bundle& bundle, const Variant& variant) {
+  require(variant.code.size() == bundle.entries.size(), "a variant does not have code for each function");
+  for (size_t i = 0; i < variant.code.size(); ++i) {
+    const schema::Code& program = variant.code[i].program;
+    require(std::max(program.arena_bytes, program.scratch_bytes) <= kMostBytes, "a function asks for too much memory");
+    for (const schema::MachineCode& code : program.pieces) {
+      require(
+          code.entry < code.image.size() && std::has_single_bit(code.alignment) && code.alignment <= kLargestAlignment,
+          "a piece of machine code is malformed");
+    }
+    check_steps(program.steps, bundle.entries[i], variant.code[i]);
+  }
+}
+
+}  // namespace canter::bundle

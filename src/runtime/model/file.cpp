@@ -1,0 +1,114 @@
+#include "runtime/model/file.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <utility>
+
+#include "runtime/model/check.h"
+#include "runtime/model/host_cpu.h"
+#include "runtime/model/index.h"
+#include "runtime/model/weights.h"
+#include "support/error.h"
+
+namespace canter::bundle {
+namespace {
+
+[[noreturn]] void refuse_index(const Error& error) {
+  fail(ErrorKind::Invalid, "the file's index is damaged: {}", error.what());
+}
+
+// A save replaces the program before the weights. So if the program is still in place afterwards, they are a pair.
+Bundle read_with_weights(const std::string& path) {
+  constexpr int kMostAttempts = 100;
+  bool looked_twice = false;
+  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+    const Blob contents = map_file(path);
+    Bundle bundle = read_bundle(contents);
+    const auto is_inside = [](const Variable& variable) { return variable.weights_file.empty(); };
+    if (std::ranges::all_of(bundle.variables, is_inside)) return bundle;
+    try {
+      map_weights(bundle, std::filesystem::path(path).parent_path());
+    } catch (const Error&) {
+      // Step 3 of a save (see weights.cpp) can also take a pending file away, between two looks at it.
+      if (contents.file->was_replaced(path) || (bundle.handover && !std::exchange(looked_twice, true))) continue;
+      throw;
+    }
+    if (!contents.file->was_replaced(path)) return bundle;
+  }
+  fail(ErrorKind::Invalid, "it was replaced each of the {} times that it was read", kMostAttempts);
+}
+
+}  // namespace
+
+Bundle read_bundle(const Blob& contents) {
+  const Container container = read_container(contents);
+  try {
+    Bundle bundle = read_index(container.index, container.data);
+    bundle.format_version = container.version;
+    check_interface(bundle);
+    return bundle;
+  } catch (const Error& error) {
+    refuse_index(error);
+  }
+}
+
+std::string obstacle(const Variant& variant, const runtime::DeviceInfo& device) {
+  const std::string_view here = device.gpu ? kVulkan : kHostTarget;
+  if (variant.target != here) return fmt::format("it is for {}, and this is {}", variant.target, here);
+  if (device.gpu) {
+    const std::string missing = first_missing(fmt::format("{}", fmt::join(variant.needs, " ")), *device.gpu);
+    return missing.empty() ? "" : fmt::format("{} lacks {}", device.model, missing);
+  }
+  std::vector<std::string_view> missing;
+  for (const std::string& feature : variant.needs) {
+    if (std::ranges::count(host_features(), feature) == 0) missing.push_back(feature);
+  }
+  return missing.empty() ? "" : fmt::format("this CPU lacks {}", fmt::join(missing, ", "));
+}
+
+size_t choose_variant(const Bundle& bundle, std::string_view name, const runtime::DeviceInfo& device) {
+  const Variant* best = nullptr;
+  std::string reasons;
+  for (const Variant& variant : bundle.variants) {
+    const std::string reason =
+        name.empty() || variant.name == name ? obstacle(variant, device) : "it was not asked for";
+    if (!reason.empty()) reasons += fmt::format("\n  {}: {}", variant.name, reason);
+    if (reason.empty() && (best == nullptr || variant.needs.size() > best->needs.size())) best = &variant;
+  }
+  if (best == nullptr) {
+    const std::string_view cpu = !name.empty() ? name : kHostTarget == kX86 ? "x86-64-v2" : kArm;
+    fail(ErrorKind::Unsupported, "it has no code that can run here; compile it with {}. Its variants are:{}",
+         device.gpu ? "--target vulkan" : fmt::format("--cpu {}", cpu), reasons);
+  }
+  try {
+    check_variant(bundle, *best);
+  } catch (const Error& error) {
+    refuse_index(error);
+  }
+  return best - bundle.variants.data();
+}
+
+std::shared_ptr<const Model> load_model(const std::string& path, std::string_view variant,
+                                        const RoutineResolver& resolver, runtime::Device& device) try {
+  Bundle bundle = read_with_weights(path);
+  const size_t chosen = choose_variant(bundle, variant, device.info());
+  return std::make_shared<const Model>(std::move(bundle), chosen, resolver, device);
+} catch (const Error& error) {
+  fail(error.kind(), "{}: {}", path, error.what());
+}
+
+void write_bundle(const Bundle& bundle, const std::string& path) {
+  OutputFile file(path);
+  write_bundle(bundle, file);
+  file.commit(OutputFile::Durability::Disk);
+}
+
+void write_bundle(const Bundle& bundle, OutputFile& file) {
+  DataLayout data;
+  const std::string index = write_index(bundle, data);
+  write_container(index, data, [&](std::string_view bytes) { file.write(bytes); });
+}
+
+}  // namespace canter::bundle

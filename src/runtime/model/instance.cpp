@@ -1,0 +1,173 @@
+#include "runtime/model/instance.h"
+
+#include <algorithm>
+#include <memory_resource>
+#include <mutex>
+
+#include "runtime/device/memory.h"
+#include "runtime/model/safetensors.h"
+#include "runtime/model/tensor.h"
+#include "support/error.h"
+
+namespace canter::bundle {
+namespace {
+
+// The addresses that one call runs on. They are the caller's own, but for a tensor that is misaligned for its type,
+// and an argument that a result would overwrite: those are staged in a buffer of the device's. On a device with memory
+// of its own, all are.
+class Frame {
+ public:
+  Frame(const Function& function, std::span<const canter_tensor> arguments, std::span<const canter_tensor> results)
+      : function_(function),
+        device_(function.executable().device()),
+        shares_memory_(device_.info().shares_host_memory),
+        parameter_ports_(function.entry().parameters.size()) {
+    pointers_.resize(parameter_ports_ + function.entry().results.size());
+    place_results(results);
+    place_arguments(arguments, results);
+  }
+
+  void bind_variables(const std::vector<std::shared_ptr<void>>& state) {
+    void** pointer = pointers_.data();
+    for (const std::vector<Port>* ports : {&function_.entry().parameters, &function_.entry().results}) {
+      for (const Port& port : *ports) {
+        if (port.variable != kFromCaller) *pointer = state[port.variable].get();
+        ++pointer;
+      }
+    }
+  }
+
+  void run(StepObserver* observer) {
+    const runtime::Event done = function_.executable().run(pointers_, observer);
+    for (const auto& [buffer, result] : staged_) {
+      if (result != nullptr) device_.download(buffer->handle(), result, buffer->size());
+    }
+    done.wait();
+  }
+
+ private:
+  struct Range {
+    uintptr_t begin, end;
+    size_t result;
+  };
+
+  runtime::Handle stage(size_t bytes, void* result) {
+    return staged_.emplace_back(device_.allocate(bytes), result).first->handle();
+  }
+
+  void place_results(std::span<const canter_tensor> results) {
+    written_.reserve(results.size());
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Function::Slot& slot = function_.slots()[function_.parameter_count + i];
+      const auto begin = reinterpret_cast<uintptr_t>(results[i].data);
+      pointers_[slot.port] =
+          shares_memory_ && (begin & slot.alignment_mask) == 0 ? results[i].data : stage(slot.bytes, results[i].data);
+      if (slot.bytes > 0) written_.push_back({begin, begin + slot.bytes, i});
+    }
+    std::ranges::sort(written_, {}, &Range::begin);
+    const auto clash =
+        std::ranges::adjacent_find(written_, [](const Range& a, const Range& b) { return a.end > b.begin; });
+    if (clash != written_.end()) {
+      fail(ErrorKind::Invalid, "results {} and {} of {} overlap", clash[0].result, clash[1].result, function_.name);
+    }
+  }
+
+  void place_arguments(std::span<const canter_tensor> arguments, std::span<const canter_tensor> results) {
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      const Function::Slot& slot = function_.slots()[i];
+      void* data = arguments[i].data;
+      const auto begin = reinterpret_cast<uintptr_t>(data);
+      const auto next = std::ranges::upper_bound(written_, begin, {}, &Range::end);
+      const bool overlaps = next != written_.end() && next->begin < begin + slot.bytes;
+      const bool donated =
+          overlaps && results[next->result].data == data && function_.result_aliases[next->result] == i;
+      if (!shares_memory_ || (overlaps && !donated) || (begin & slot.alignment_mask) != 0) {
+        data = stage(slot.bytes, nullptr);
+        device_.upload(data, arguments[i].data, slot.bytes);
+      }
+      pointers_[slot.port] = data;
+    }
+  }
+
+  const Function& function_;
+  runtime::Device& device_;
+  bool shares_memory_;
+  size_t parameter_ports_;
+  std::byte stack_[4096];
+  std::pmr::monotonic_buffer_resource lists_{stack_, sizeof stack_};
+  std::pmr::vector<void*> pointers_{&lists_};
+  std::pmr::vector<Range> written_{&lists_};
+  std::vector<std::pair<std::shared_ptr<runtime::Buffer>, void*>> staged_;  // With the result to copy each to, or null.
+};
+
+}  // namespace
+
+Instance::Instance(std::shared_ptr<const Model> model) : model_(std::move(model)) {
+  for (size_t i = 0; i < model_->variables().size(); ++i) state_.push_back(model_->instantiate(i));
+}
+
+void Instance::call(const Function& function, std::span<const canter_tensor> arguments,
+                    std::span<const canter_tensor> results, StepObserver* observer) {
+  function.check(arguments, false);
+  function.check(results, true);
+  Frame frame(function, arguments, results);
+  std::shared_lock reading(mutex_, std::defer_lock);
+  std::unique_lock writing(mutex_, std::defer_lock);
+  if (function.state_access() == Function::Access::Reads) reading.lock();
+  if (function.state_access() == Function::Access::Writes) writing.lock();
+  if (!state_.empty()) frame.bind_variables(state_);
+  frame.run(observer);
+}
+
+size_t Instance::checked_variable(std::string_view name, const canter_tensor& tensor) const {
+  const size_t index = model_->find_variable(name);
+  const TensorSpec& spec = model_->variables()[index].spec;
+  if (!same_type(tensor, tensor_of(spec)) || (tensor.data == nullptr && buffer_bytes(spec) > 0)) {
+    refuse_tensor(fmt::format("the tensor for the variable '{}'", name), tensor, tensor_of(spec));
+  }
+  return index;
+}
+
+void Instance::read(std::string_view name, const canter_tensor& to) {
+  const size_t index = checked_variable(name, to);
+  const std::shared_lock lock(mutex_);
+  model_->device().download(state_[index].get(), to.data, buffer_bytes(model_->variables()[index].spec));
+}
+
+void Instance::write(std::string_view name, const canter_tensor& from) {
+  const size_t index = checked_variable(name, from);
+  const Variable& variable = model_->variables()[index];
+  if (!variable.is_mutable) fail(ErrorKind::Invalid, "the variable '{}' is constant", name);
+  const std::unique_lock lock(mutex_);
+  model_->device().upload(state_[index].get(), from.data, buffer_bytes(variable.spec));
+}
+
+void Instance::save(const std::string& path) {
+  std::vector<NamedTensor> tensors;
+  std::vector<Allocation> copies;
+  const std::shared_lock lock(mutex_);
+  for (size_t i = 0; i < state_.size(); ++i) {
+    const Variable& variable = model_->variables()[i];
+    if (!variable.is_mutable) continue;
+    auto* data = static_cast<std::byte*>(state_[i].get());
+    if (!model_->device().info().shares_host_memory) {
+      data = copies.emplace_back(buffer_bytes(variable.spec)).data();
+      model_->device().download(state_[i].get(), data, copies.back().size());
+    }
+    tensors.push_back({variable.name, variable.spec, data});
+  }
+  write_safetensors(path, std::move(tensors));
+}
+
+void Instance::restore(const std::string& path) {
+  const Safetensors file(path);
+  std::vector<std::pair<void*, Blob>> copies;
+  for (size_t i = 0; i < state_.size(); ++i) {
+    const Variable& variable = model_->variables()[i];
+    if (variable.is_mutable) copies.emplace_back(state_[i].get(), file.tensor(variable.name, variable.spec));
+  }
+  const std::unique_lock lock(mutex_);
+  for (const auto& [to, from] : copies) model_->device().upload(to, from.bytes.data(), from.bytes.size());
+}
+
+}  // namespace canter::bundle

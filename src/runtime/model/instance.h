@@ -1,0 +1,33 @@
+// A model with mutable state of its own.
+#pragma once
+
+#include <shared_mutex>
+
+#include "runtime/model/model.h"
+
+namespace canter::bundle {
+
+// canter.h gives each method's contract.
+class Instance {
+ public:
+  explicit Instance(std::shared_ptr<const Model> model);
+
+  const Model& model() const { return *model_; }
+
+  void call(const Function& function, std::span<const canter_tensor> arguments, std::span<const canter_tensor> results,
+            StepObserver* observer = trace_observer());
+
+  void read(std::string_view name, const canter_tensor& to);
+  void write(std::string_view name, const canter_tensor& from);
+  void save(const std::string& path);
+  void restore(const std::string& path);
+
+ private:
+  size_t checked_variable(std::string_view name, const canter_tensor& tensor) const;
+
+  std::shared_ptr<const Model> model_;
+  std::vector<std::shared_ptr<void>> state_;  // The handle of each variable's memory.
+  std::shared_mutex mutex_;                   // Guards the contents of the mutable ones.
+};
+
+}  // namespace canter::bundle

@@ -1,0 +1,43 @@
+#include "runtime/routines/lapack/library.h"
+
+#include "support/error.h"
+#include "support/os/library.h"
+#include "support/settings.h"
+
+namespace canter::lapack {
+namespace {
+
+struct Library {
+  std::string name;
+  void* handle;
+};
+
+Library open_library() {
+  if (const std::string chosen = text_setting("CANTER_LAPACK"); !chosen.empty()) {
+    if (void* handle = os::open_library(chosen)) return {chosen, handle};
+    fail(ErrorKind::Unsupported, "LAPACK is missing: CANTER_LAPACK names {}", os::library_error());
+  }
+  for (const char* name : {"libopenblas.so.0", "libflexiblas.so.3", "liblapack.so.3"}) {
+    if (void* handle = os::open_library(name)) return {name, handle};
+  }
+  fail(ErrorKind::Unsupported,
+       "LAPACK is missing: install OpenBLAS (on Debian, libopenblas0), or set CANTER_LAPACK to a library's path");
+}
+
+// After a failure, the next call tries again.
+const Library& library() {
+  static const auto& opened = *new Library(open_library());
+  return opened;
+}
+
+}  // namespace
+
+std::string library_name() { return library().name; }
+
+void* find_function(const std::string& name) {
+  void* function = os::find_symbol(library().handle, name + "_");
+  if (function == nullptr) fail(ErrorKind::Unsupported, "the LAPACK in {} has no {}", library().name, name);
+  return function;
+}
+
+}  // namespace canter::lapack

@@ -1,0 +1,20 @@
+// Shared libraries. One that has been opened stays open.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace canter::os {
+
+// Each of these two returns null on failure, and library_error() then says why.
+void* open_library(const std::string& name);
+void* find_symbol(void* library, const std::string& name);
+std::string library_error();
+
+// The C library's math functions, or null.
+void* open_math_library();
+
+// The file that holds this code.
+std::filesystem::path own_library_path();
+
+}  // namespace canter::os
