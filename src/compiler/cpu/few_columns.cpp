@@ -99,7 +99,8 @@ bool move_few_columns_inward(Kernel& kernel, const std::vector<Loop>& loops, con
     return is_column(loop.var) && int64_t{loop.lanes} * loop.copies < loop.var.extent();
   };
   if (!is_uncached || sum.n_size() > kernel::kUnrolledPoints || std::ranges::none_of(loops, reads_again)) return false;
-  std::ranges::stable_partition(kernel.axes, [&](const Axis& axis) { return !is_column(axis.var); });
+  std::erase_if(kernel.axes, [&](const Axis& axis) { return is_column(axis.var); });
+  for (Expr column : sum.n) kernel.axes.push_back({column});
   return true;
 }
 

@@ -1,6 +1,7 @@
 #include "compiler/graph/ir/builder.h"
 
 #include <algorithm>
+#include <cmath>
 #include <unordered_map>
 
 #include "compiler/graph/ir/limits.h"
@@ -131,7 +132,12 @@ Value Builder::compare(const char* direction, Value a, Value b) {
 Value Builder::select(Value condition, Value a, Value b) { return op(Op::Select, {condition, a, b}, a.type()); }
 
 Value Builder::convert(Value x, DType dtype) {
-  return x.dtype() == dtype ? x : op(Op::Convert, {x}, Type(dtype, x.shape()));
+  if (x.dtype() == dtype) return x;
+  // A widened scalar constant stays a constant, so that passes can still see that an init is its combiner's identity.
+  const Literal* literal = x.shape().empty() ? constant_of(x) : nullptr;
+  if (literal != nullptr && is_narrow_float(x.dtype()) && dtype == DType::F32 && !std::isnan(literal->real(0)))
+    return splat({dtype, {}}, literal->real(0));
+  return op(Op::Convert, {x}, Type(dtype, x.shape()));
 }
 
 Value Builder::bitcast(Value x, DType dtype) {

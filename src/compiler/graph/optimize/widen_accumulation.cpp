@@ -57,13 +57,6 @@ std::optional<Region> widened_combiner(Builder& builder, const Node& node) {
   return widened_formula(builder, node.regions[0], dtype);
 }
 
-// A scalar constant stays one, so that later passes can still see that an init is its combiner's identity.
-Value widened(Builder& builder, Value x, DType wide) {
-  const Literal* literal = constant_of(x);
-  if (literal == nullptr || !x.shape().empty() || !is_narrow_float(x.dtype())) return builder.convert(x, wide);
-  return builder.splat({wide, {}}, literal->real(0));
-}
-
 }  // namespace
 
 void widen_accumulation(Module& module) {
@@ -82,7 +75,7 @@ void widen_accumulation(Module& module) {
     }
     for (Value& operand : node.operands) {
       const bool is_indices = scatters && &operand == &node.operands[1];
-      if (!is_indices) operand = widened(builder, operand, wide);
+      if (!is_indices) operand = builder.convert(operand, wide);
     }
     if (wide == dtype) return std::nullopt;
     Node* sums =
