@@ -41,6 +41,7 @@ class Engine:
         self.arguments = jax.device_put(program.arguments, jax.devices(platform)[0])
         self.compiled = jax.jit(program.function, keep_unused=True).lower(*self.arguments).compile()
         memory = self.compiled.memory_analysis()
+        assert memory is not None
         self.bytes = memory.temp_size_in_bytes + memory.output_size_in_bytes
         self.results = [np.asarray(leaf) for leaf in jax.tree.leaves(self.compiled(*self.arguments))]
         self.spent = 0.0

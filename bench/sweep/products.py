@@ -1,5 +1,6 @@
 """Families of contractions, convolutions, sums over pairs and factorisations."""
 
+import math
 from typing import Any
 
 import jax
@@ -55,8 +56,8 @@ def batched_matmul(dice: Dice) -> Program:
 def einsum(dice: Dice) -> Program:
     rows, columns, summed, batch = "ab", dice.pick(("c", "cd")), dice.pick(("e", "ef")), dice.pick(("", "", "g"))
     extents = {letter: dice.extent(most=10) for letter in "bcdefg"}
-    per_row = np.prod([extents[letter] for letter in "b" + batch])
-    n, k = (np.prod([extents[letter] for letter in letters]) for letters in (columns, summed))
+    per_row = math.prod([extents[letter] for letter in "b" + batch])
+    n, k = (math.prod([extents[letter] for letter in letters]) for letters in (columns, summed))
     extents["a"] = dice.long(per_row, max(n * k / DENSITY, n, k))
     lhs, rhs, out = (
         "".join(dice.shuffled(x + y + batch)) for x, y in ((rows, summed), (columns, summed), (rows, columns))

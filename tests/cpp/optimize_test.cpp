@@ -1,4 +1,5 @@
 // Each of the optimiser's passes alone: the ops that it finds, and those that it leaves.
+#include "compiler/graph/ir/counter.h"
 #include "compiler/graph/legalize/pipeline.h"
 #include "compiler/graph/optimize/passes.h"
 #include "compiler/graph/reader/reader.h"
@@ -120,29 +121,45 @@ TEST(ChooseUpdates, MovesTheChoiceIntoTheUpdate) {
   EXPECT_EQ(rewrite.after, "dynamic_slice select dynamic_update_slice");
 }
 
+Rewrite widened(std::string_view text, const Target& target) {
+  return {text, [&](Module& module) { widen_accumulation(module, target); }};
+}
+
+// A product of bf16s, whose weights are converted from `weights`.
+std::string bfloat_product(const char* weights) {
+  return fmt::format(R"(!x = tensor<32x63xbf16> !w = tensor<63x64x{}> !rounded = tensor<63x64xbf16>
+    func.func @main(%x: !x, %w: !w) -> tensor<32x64xbf16> {{
+      %0 = stablehlo.convert %w : (!w) -> !rounded
+      %1 = stablehlo.dot %x, %0 : (!x, !rounded) -> tensor<32x64xbf16>
+      return %1 : tensor<32x64xbf16>
+    }})",
+                     weights);
+}
+
 TEST(WidenAccumulation, SumsNarrowFloatsInF32) {
-  const Rewrite rewrite(R"(!t = tensor<8x8xbf16>
-    func.func @main(%x: !t, %y: !t) -> !t { %0 = stablehlo.dot %x, %y : (!t, !t) -> !t  return %0 : !t })",
-                        widen_accumulation);
+  const Rewrite rewrite = widened(bfloat_product("bf16"), {});
   EXPECT_EQ(rewrite.after, "convert convert dot_general convert");
   EXPECT_EQ(rewrite.find(Op::DotGeneral).type().dtype, DType::F32);
 }
 
-TEST(PairBfloats, SparesOnlyAProductWithQuantisedWeights) {
-  const auto is_paired = [](const char* weights, bool spare_dequantised) {
-    const std::string text = fmt::format(R"(!t = tensor<64x64xbf16> !w = tensor<64x64x{}>
-      func.func @main(%x: !t, %w: !w) -> !t {{
-        %0 = stablehlo.convert %w : (!w) -> !t
-        %1 = stablehlo.dot %x, %0 : (!t, !t) -> !t
-        return %1 : !t
-      }})",
-                                         weights);
-    const Rewrite rewrite(text, [&](Module& module) { pair_bfloats(module, spare_dequantised); });
-    return rewrite.find(Op::DotGeneral).attributes.flag("pairs");
+TEST(WidenAccumulation, LeavesOperandsToADotInstructionUnlessTheInt8ScheduleTakesThem) {
+  const auto operand_type = [](const char* weights, bool int8_activations) {
+    const Target target = {.dots = {kDotI16, kDotBf16}, .int8_activations = int8_activations};
+    return widened(bfloat_product(weights), target).find(Op::DotGeneral).operands[0].dtype();
   };
-  EXPECT_TRUE(is_paired("i8", false));
-  EXPECT_FALSE(is_paired("i8", true));
-  EXPECT_TRUE(is_paired("bf16", true));
+  EXPECT_EQ(operand_type("i8", false), DType::BF16);
+  EXPECT_EQ(operand_type("i8", true), DType::F32);
+  EXPECT_EQ(operand_type("bf16", true), DType::BF16);
+}
+
+TEST(LayOutPairs, MakesKEvenAndPutsTheSmallerOperandInMemory) {
+  const Rewrite rewrite(bfloat_product("bf16"), [](Module& module) {
+    widen_accumulation(module, {.dots = {kDotBf16}});
+    lay_out_pairs(module);
+  });
+  EXPECT_EQ(rewrite.after, "pad pad dot_general convert");
+  EXPECT_EQ(rewrite.find(Op::Materialize).type(), Type(DType::BF16, {32, 32, 2}));
+  EXPECT_EQ(rewrite.find(Op::DotGeneral).operands[1].type(), Type(DType::BF16, {32, 64, 2}));
 }
 
 TEST(SplitReductions, SumsALongVectorInParts) {
@@ -178,7 +195,7 @@ TEST(ConcatenateInPlace, WritesEachLargePartWhereItGoes) {
     })",
                         concatenate_in_place);
   EXPECT_EQ(rewrite.before, "sine concatenate");
-  EXPECT_EQ(rewrite.after, "sine dynamic_update_slice dynamic_update_slice");
+  EXPECT_EQ(rewrite.after, "sine canter.undefined dynamic_update_slice dynamic_update_slice");
 }
 
 TEST(HoistInvariants, ComputesOnceWhatNoTripChanges) {
@@ -188,8 +205,9 @@ TEST(HoistInvariants, ComputesOnceWhatNoTripChanges) {
   EXPECT_EQ(rewrite.after, "sine while{multiply add}");
 }
 
-TEST(CountTrips, ReadsThemFromTheCounter) {
-  EXPECT_EQ(Rewrite(counted_loop(7, kPutRow), count_trips).find(Op::While).attributes.integer("trips"), 7);
+TEST(CounterOf, GivesALoopsTrips) {
+  const Rewrite rewrite(counted_loop(7, kPutRow), simplify);
+  EXPECT_EQ(counter_of(rewrite.find(Op::While)).value_or(Counter{}).trips, 7);
 }
 
 TEST(SkipOverwrittenInits, NeedsATripForEveryRow) {

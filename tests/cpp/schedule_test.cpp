@@ -1,6 +1,7 @@
 // Plans and schedules as data: the verifier's rules, and choices that are set from outside.
 #include <algorithm>
 
+#include "compiler/emit/llvm/targets.h"
 #include "compiler/graph/reader/reader.h"
 #include "compiler/plan/plan.h"
 #include "runtime/model/devices.h"
@@ -48,6 +49,14 @@ TEST(Overrides, SetTheTilesOfTheGpusGemm) {
                 {{"gemm.block_k", 3}, {"gemm.block_k", 1000}, {"gemm.rows_each", 3}, {"gemm.columns_each", 1000}});
 }
 
+TEST(CpuTarget, TakesTheBf16DotOnlyWhereItsTuningSaysThatItPays) {
+  EXPECT_TRUE(cpu::cpu_target("znver4").has(kDotBf16));
+  EXPECT_FALSE(cpu::cpu_target("znver3").has(kDotBf16));
+  EXPECT_FALSE(cpu::cpu_target("cooperlake").has(kDotBf16));
+}
+
+TEST(CpuTarget, SetsOnlyOptionsThatLlvmHas) { EXPECT_EQ(cpu::unknown_llvm_options(), std::vector<std::string>()); }
+
 // Copies an argument to a result through a temporary, twice over.
 plan::Plan two_copies() {
   using enum plan::Storage::Kind;
@@ -83,6 +92,16 @@ TEST(PlanVerifier, FindsRacesAndOverlaps) {
   plan::Plan overwriting = two_copies();
   overwriting.steps[1].slots[1] = {0};
   EXPECT_TRUE(fails_with(ErrorKind::Internal, "writes an argument", [&] { verify(overwriting, false); }));
+}
+
+TEST(KernelVerifier, FindsArithmeticOnHalves) {
+  kernel::Kernel square = {.buffer_count = 2};
+  const kernel::Expr first = square.pool->index(0);
+  const kernel::Expr x = load(1, kernel::Scalar::BF16, 1, first);
+  square.stores = {{0, first, x * x, square.pool->boolean(true)}};
+  EXPECT_TRUE(fails_with(ErrorKind::Internal, "in f32", [&] { verify(square); }));
+  square.stores[0].value = make(kernel::Kind::WideMul, kernel::Scalar::F32, {x, x});
+  EXPECT_NO_THROW(verify(square));
 }
 
 TEST(KernelVerifier, FindsAVariableThatNoAxisBinds) {

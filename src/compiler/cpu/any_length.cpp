@@ -43,8 +43,7 @@ Procedure schedule_any_length(const kernel::Kernel& general, const Target& targe
   kernel::Pool& pool = *general.pool;
   const int lanes = lanes_for(target, roots_of(general.stores), general.axes[0].var);
   Procedure procedure(general.pool, general.buffer_count, {"any-length"});
-  procedure.first_task = pool.fresh_var(1);
-  const Expr length = procedure.end_task = pool.fresh_var(kAnyLength);
+  const Expr length = procedure.length = pool.fresh_var(kAnyLength);
   const Expr step = pool.fresh_var(kAnyLength / lanes);
   const Expr lane = pool.fresh_var(lanes);
   const Expr start = kernel::max_index(kernel::min_index(step * lanes, length - lanes), pool.index(0));

@@ -21,11 +21,13 @@ std::vector<int> number_buffers(const plan::Step& chain, const plan::Step& step,
   return numbers;
 }
 
-void renumber_calls(Block& block, const Procedure& from, Procedure& to) {
+// Makes the statements of one procedure those of another, which runs all their tasks itself.
+void adopt(Block& block, const Procedure& from, Procedure& to) {
   for (Statement& statement : block) {
+    statement.loop = LoopKind::Serial;
     if (statement.form == Statement::Form::Call)
       statement.callee = to.add_microkernel(from.microkernels[statement.callee]);
-    for (Block& body : statement.bodies) renumber_calls(body, from, to);
+    for (Block& body : statement.bodies) adopt(body, from, to);
   }
 }
 
@@ -36,11 +38,8 @@ Block absorb(Procedure& whole, Procedure part, int64_t scratch_start) {
   }
   whole.scratch_bytes = std::max(whole.scratch_bytes, scratch_start + part.scratch_bytes);
   whole.configs.insert(whole.configs.end(), part.configs.begin(), part.configs.end());
-  renumber_calls(part.body, part, whole);
-  Block body = {scope(std::move(part.body))};
-  if (!part.first_task) return body;
-  return {
-      let(part.first_task, whole.pool->index(0), {let(part.end_task, whole.pool->index(part.tasks), std::move(body))})};
+  adopt(part.body, part, whole);
+  return {scope(std::move(part.body))};
 }
 
 }  // namespace

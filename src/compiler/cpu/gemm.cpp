@@ -1,6 +1,6 @@
 // schedule_gemm(): a tiled GEMM after BLIS. One operand is packed into panels. The other is read in place through a
 // table of row offsets and one of K offsets, as in Dukhan's indirect convolution, so the same microkernel serves every
-// layout.
+// layout. Narrow operands are read and packed two to a word (pairs.h).
 //
 //   parallel for each batch, block of M, panel of N:
 //     for each block of K:                       // Sized so that the panel stays in L2.
@@ -12,6 +12,7 @@
 
 #include "compiler/cpu/gemm_roles.h"
 #include "compiler/cpu/microkernels.h"
+#include "compiler/cpu/pairs.h"
 #include "compiler/cpu/panel.h"
 #include "compiler/cpu/schedule.h"
 #include "compiler/cpu/vector_cost.h"
@@ -67,6 +68,7 @@ class GemmBuilder {
         pool_(*kernel.pool),
         procedure_(kernel.pool, kernel.buffer_count, std::move(config)),
         type_(roles.reduce->type),
+        operand_type_(roles.packed->type),
         lanes_(target.lanes(type_)),
         tile_(tile_rows(target, roles.vectors)),
         pitch_(int64_t{lanes_} * roles.vectors),
@@ -187,7 +189,7 @@ class GemmBuilder {
   }
 
   Block pack() {
-    const Panel panel{panel_, type_, roles_.vectors, width_, k_loops_, k_, block_k_, pool_.index(0)};
+    const Panel panel{panel_, operand_type_, roles_.vectors, width_, k_loops_, k_, block_k_, pool_.index(0)};
     const Expr element = roles_.transposes ? with_prefetch(roles_.packed, roles_.column, 2) : roles_.packed;
     auto at = [&](Expr column) { return localize({}, column)(element); };
     return roles_.transposes ? pack_by_k(procedure_, target_, panel, at) : pack_by_columns(target_, panel, at);
@@ -303,14 +305,13 @@ class GemmBuilder {
     const Statement header{.stores = {store(header_, pool_.index(kAheadShift), pool_.index(ahead.shift)),
                                       store(header_, pool_.index(kAheadEach), pool_.index(ahead.each)),
                                       store(header_, pool_.index(kAheadLast), -done + ahead.last)}};
+    const bool multiplies_pairs = kernel::Reduction(roles_.reduce).values[0].is(Kind::MulPairs);
+    const auto job = multiplies_pairs ? Microkernel::Job::MultiplyPairs : Microkernel::Job::MultiplyTiles;
     const Statement call{.form = Statement::Form::Call,
                          .end = floor_div(rows + (tile_ - 1), tile_),
-                         .callee = procedure_.add_microkernel({kernel::Reduction(roles_.reduce).values[0].is(Kind::Mul)
-                                                                   ? Microkernel::Job::MultiplyTiles
-                                                                   : Microkernel::Job::MultiplyPairs,
-                                                               type_, roles_.vectors}),
-                         .pointers = {{static_cast<int>(roles_.direct->imm), type_, zero},
-                                      {panel_, type_, skipped_k_ * pitch_},
+                         .callee = procedure_.add_microkernel({job, type_, roles_.vectors}),
+                         .pointers = {{LoadView(roles_.direct).buffer, operand_type_, zero},
+                                      {panel_, operand_type_, skipped_k_ * pitch_},
                                       {accumulators_, type_, zero},
                                       {row_table_, Scalar::I64, first},
                                       {k_table_, Scalar::I64, skipped_k_},
@@ -361,7 +362,8 @@ class GemmBuilder {
   const Target& target_;
   kernel::Pool& pool_;
   Procedure procedure_;
-  Scalar type_;
+  Scalar type_;          // Of the accumulators.
+  Scalar operand_type_;  // As wide as that.
   int lanes_;
   int tile_;       // Rows in a register tile.
   int64_t pitch_;  // Elements across a panel.
@@ -380,10 +382,13 @@ class GemmBuilder {
 
 }  // namespace
 
-std::optional<Procedure> schedule_gemm(const Kernel& kernel, const Target& target) {
+std::optional<Procedure> schedule_gemm(const Kernel& unpaired, const Target& target) {
+  const std::optional<Kernel> paired = with_pairs(unpaired);
+  const Kernel& kernel = paired ? *paired : unpaired;
   const std::optional<Roles> roles = choose_roles(kernel, target);
   if (!roles) return std::nullopt;
   Config config = {"gemm"};
+  if (paired) config.choices.emplace_back("k_per_instruction", 2);
   const Blocking blocking = choose_blocking(*roles, target, config);
   return GemmBuilder(kernel, *roles, blocking, target, std::move(config)).build();
 }

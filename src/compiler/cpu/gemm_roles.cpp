@@ -76,7 +76,7 @@ std::optional<Expr> take_k_terms(Linear& index, const Roles& roles) {
 
 std::optional<Roles> choose_roles(const Kernel& kernel, const Target& target) {
   const std::optional<kernel::Contraction> found = find_contraction(kernel);
-  if (!found || !found->is_gemm()) return std::nullopt;
+  if (!found || !found->is_gemm() || found->multiply == Kind::WideMul) return std::nullopt;
 
   std::optional<Roles> best;
   for (const kernel::Contraction& sum : {*found, found->transposed()}) {

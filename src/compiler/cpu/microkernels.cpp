@@ -16,6 +16,7 @@ Procedure multiply_tiles(const Microkernel& microkernel, const Target& target) {
   kernel::Pool& pool = *procedure.pool;
   const Scalar type = microkernel.type;
   const Kind times = microkernel.job == Microkernel::Job::MultiplyPairs ? Kind::MulPairs : Kind::Mul;
+  const Scalar operand_type = times == Kind::MulPairs ? Scalar::I32 : type;
   const int lanes = target.lanes(type);
   const int rows = tile_rows(target, microkernel.vectors);
   const int64_t width = int64_t{lanes} * microkernel.vectors;
@@ -45,10 +46,10 @@ Procedure multiply_tiles(const Microkernel& microkernel, const Target& target) {
     for (int64_t offset = 0; offset < unrolled; ++offset) {
       const Expr step = first + counter * unrolled + offset;
       for (int i = 0; i < rows * vectors; ++i) {
-        Expr a = load(kOperand, type, kAnySize, load_index(kRowOffsets, row(i)) + load_index(kKOffsets, step));
+        Expr a = load(kOperand, operand_type, kAnySize, load_index(kRowOffsets, row(i)) + load_index(kKOffsets, step));
         // A prefetch in every step also keeps LLVM from loading the next step's vectors early, and spilling them.
         if (i < vectors) a = with_prefetched_byte(a, kSource, ahead(step - offset));
-        const Expr b = load(kPanel, type, kAnySize, step * width + column(i));
+        const Expr b = load(kPanel, operand_type, kAnySize, step * width + column(i));
         nexts[i] = is_real(type) ? make(times == Kind::Mul ? Kind::MulAdd : times, type, {a, b, nexts[i]})
                                  : binary(times, a, b) + nexts[i];
       }

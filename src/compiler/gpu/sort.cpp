@@ -116,8 +116,8 @@ void Sorter::sort(const std::shared_ptr<kernel::Pool>& pool, const std::function
   const int64_t invocations = full_group(target);
   const auto levels = static_cast<uint32_t>(std::countr_zero(static_cast<uint64_t>(pitch_)));
   const size_t within = job_.shaders.size();
-  job_.shaders.push_back(within_blocks(type_, invocations));
-  if (levels > kBlockLevels) job_.shaders.push_back(across_blocks(type_, invocations));
+  job_.shaders.push_back(within_blocks(type_, invocations).with_parallel_loops());
+  if (levels > kBlockLevels) job_.shaders.push_back(across_blocks(type_, invocations).with_parallel_loops());
   auto launch = [&](size_t shader, uint32_t first, uint32_t second) {
     const int64_t groups = shader == within ? size_ / kBlock : size_ / 2 / invocations;
     job_.launches.push_back({shader,

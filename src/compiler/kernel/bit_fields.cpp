@@ -34,7 +34,7 @@ std::optional<BitField> low_bits(BitField field, int count, Fill fill) {
 }
 
 bool is_packed_load(Expr node) {
-  return node.is(Kind::Load) && !is_real(node->type) && !LoadView(node).is_written &&
+  return node.is(Kind::Load) && !is_floating(node->type) && !LoadView(node).is_written &&
          LoadView(node).size * bytes_of(node->type) >= kLeastBytes;
 }
 
@@ -139,7 +139,7 @@ Exprs find_choosers(const Kernel& kernel) {
 }  // namespace
 
 std::optional<BitField> bit_field_of(Expr integer) {
-  if (is_real(integer->type) || integer->type == Scalar::Bool) return std::nullopt;
+  if (is_floating(integer->type) || integer->type == Scalar::Bool) return std::nullopt;
   const int width = bits_of(integer->type);
   if (is_load(integer)) return BitField{integer, 0, integer.is(Kind::Load) ? width : 4};
   const bool casts = integer.is(Kind::Cast) || integer.is(Kind::UCast);

@@ -10,6 +10,7 @@
 namespace canter::kernel {
 
 struct Contraction {
+  Scalar operand_type() const { return lhs->type; }
   Scalar accumulator_type() const { return reduce->type; }
   int64_t m_size() const;
   int64_t n_size() const;
@@ -19,7 +20,7 @@ struct Contraction {
   Contraction transposed() const { return {reduce, multiply, rhs, lhs, batch, n, m, k}; }
 
   Expr reduce;    // The rest of the kernel is the epilogue.
-  Kind multiply;  // Mul, or MulPairs if each element of an operand holds two numbers.
+  Kind multiply;  // Mul; WideMul for narrow operands; or MulPairs once a schedule has put those two to a word.
   Expr lhs, rhs;  // Any expressions, so they include their fused producers.
   Exprs batch;    // The kernel's axes that both operands use, or neither. Each list is in the kernel's order.
   Exprs m, n;     // Those that only the LHS uses, and only the RHS.

@@ -5,6 +5,7 @@
 #include <bit>
 #include <limits>
 
+#include "compiler/kernel/floats.h"
 #include "compiler/kernel/index.h"
 #include "support/error.h"
 
@@ -82,7 +83,7 @@ void derive(ExprNode& node) {
 }  // namespace
 
 int bits_of(Scalar type) {
-  constexpr std::array kBits = {1, 8, 16, 32, 64, 32, 64, 64};
+  constexpr std::array kBits = {1, 8, 16, 32, 64, 16, 16, 32, 64, 64};
   return kBits[static_cast<size_t>(type)];
 }
 
@@ -94,12 +95,13 @@ Scalar integer_of(int bits) {
 }
 
 double Expr::real() const {
+  if (is_half(node_->type)) return decode_float(format_of(node_->type), static_cast<uint16_t>(node_->imm));
   if (node_->type == Scalar::F64) return std::bit_cast<double>(node_->imm);
   return std::bit_cast<float>(static_cast<int32_t>(node_->imm));
 }
 
 Expr Expr::like(double value) const {
-  return is_real(node_->type) ? pool().real(node_->type, value) : like_bits(static_cast<int64_t>(value));
+  return is_floating(node_->type) ? pool().real(node_->type, value) : like_bits(static_cast<int64_t>(value));
 }
 
 Expr Expr::like_bits(int64_t value) const { return pool().constant(node_->type, value); }
@@ -111,6 +113,7 @@ Expr Pool::constant(Scalar type, int64_t bits) {
 }
 
 Expr Pool::real(Scalar type, double value) {
+  if (is_half(type)) return constant(type, static_cast<int64_t>(encode_float(format_of(type), value)));
   if (type == Scalar::F64) return constant(type, std::bit_cast<int64_t>(value));
   return constant(type, std::bit_cast<int32_t>(static_cast<float>(value)));
 }

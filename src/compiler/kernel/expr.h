@@ -13,11 +13,14 @@
 namespace canter::kernel {
 
 // Integers have no sign; their ops do. Index is an integer that never overflows and whose range is known.
-enum class Scalar : uint8_t { Bool, I8, I16, I32, I64, F32, F64, Index };
+// F16 and BF16 are moved, cast to and from F32, and multiplied by WideMul. All other arithmetic on them is done in F32.
+enum class Scalar : uint8_t { Bool, I8, I16, I32, I64, F16, BF16, F32, F64, Index };
 
 int bits_of(Scalar type);
 inline int bytes_of(Scalar type) { return (bits_of(type) + 7) / 8; }
 inline bool is_real(Scalar type) { return type == Scalar::F32 || type == Scalar::F64; }
+inline bool is_half(Scalar type) { return type == Scalar::F16 || type == Scalar::BF16; }
+inline bool is_floating(Scalar type) { return is_real(type) || is_half(type); }
 Scalar integer_of(int bits);
 
 // clang-format off
@@ -36,8 +39,10 @@ enum class Kind : uint8_t {
   // Integer division by 0, or by -1 if signed, gives some value. Shifts are by less than the width. Float Min and
   // Max keep NaN.
   Add, Sub, Mul, Div, UDiv, Rem, URem, Min, Max, UMin, UMax, And, Or, Xor, Shl, Shr, Sar,
-  // Of two I32s that each hold two I16s, or F32s that hold two bf16s: the product of the low ones plus that of the
-  // high ones. For F32s, args[2] is added too if it is there.
+  // The product of two I16s as an I32, or of two BF16s as an F32. A subnormal BF16 may count as zero.
+  WideMul,
+  // Of two I32s that each hold two such numbers: the WideMul of the low ones plus that of the high ones. For an F32,
+  // args[2] is added too.
   MulPairs,
   // The sum over pairs of I32s, each of four bytes, of the bytes' products. The first's have no sign and imm bits;
   // the second's have a sign, and are not -128.
@@ -47,7 +52,7 @@ enum class Kind : uint8_t {
   Scale,        // args[0] * 2^args[1].
   Eq, Ne, Lt, Le, ULt, ULe, Select,
   Cast, UCast,  // Integers are read, or written, as signed and as unsigned. Floats must fit.
-  Bitcast, HalfToFloat, FloatToHalf,
+  Bitcast,
   Math,         // The MathFunction imm.
   Library,      // The same from the C library, of args[2...], where args[0] holds; elsewhere args[1].
 
@@ -117,7 +122,7 @@ struct ExprNode {
 inline Expr Expr::operator[](size_t argument) const { return node_->args[argument]; }
 inline bool Expr::is(Kind kind) const { return node_->kind == kind; }
 inline bool Expr::is_constant(int64_t value) const {
-  return is(Kind::Const) && !is_real(node_->type) && node_->imm == value;
+  return is(Kind::Const) && !is_floating(node_->type) && node_->imm == value;
 }
 inline bool Expr::uses(Expr var) const { return node_->vars[static_cast<size_t>(var->imm)]; }
 inline int64_t Expr::extent() const { return node_->hi + 1; }

@@ -9,7 +9,7 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
-const DTypeInfo& format_of(Expr x) { return info(x->type == Scalar::F64 ? DType::F64 : DType::F32); }
+const DTypeInfo& info_of(Expr x) { return info(format_of(x->type)); }
 
 // Adds what makes dropping the low `shift` bits round to nearest even.
 Expr add_rounding(Expr word, int shift) { return word + ((word >> shift) & 1) + ((int64_t{1} << (shift - 1)) - 1); }
@@ -20,7 +20,7 @@ Expr decode_exponent_only(Expr word) {
 }
 
 Expr encode_exponent_only(Expr x) {
-  const DTypeInfo& from = format_of(x);
+  const DTypeInfo& from = info_of(x);
   const Expr rounded = (bits(x) + (int64_t{1} << (from.mantissa_bits - 1))) >> from.mantissa_bits;
   const Expr code = binary(Kind::Min, rounded - (from.bias - 127), rounded.like(255));
   const Expr small = select(x < x.like(0x1.8p-127), code.like(0), code);
@@ -28,6 +28,18 @@ Expr encode_exponent_only(Expr x) {
 }
 
 }  // namespace
+
+DType format_of(Scalar floating) {
+  if (is_half(floating)) return floating == Scalar::F16 ? DType::F16 : DType::BF16;
+  return floating == Scalar::F64 ? DType::F64 : DType::F32;
+}
+
+Expr expand_half_cast(Expr node) {
+  if (is_half(node->type)) return bitcast(encode_bits(format_of(node->type), node[0]), node->type);
+  // Expanding both casts of a round trip together lets their shifts cancel.
+  const Expr half = is_half_cast(node[0]) ? expand_half_cast(node[0]) : node[0];
+  return decode_bits(format_of(half->type), bits(half));
+}
 
 Expr sign_bit_of(Expr x) { return bits(x) & static_cast<int64_t>(~uint64_t{0} << (bits_of(x->type) - 1)); }
 
@@ -63,7 +75,7 @@ Expr encode_bits(DType format, Expr x) {
     return cast(select(is_nan(x), word | 0x400000, add_rounding(word, 16)) >> 16, Scalar::I16);
   }
 
-  const DTypeInfo& from = format_of(x);
+  const DTypeInfo& from = info_of(x);
   const DTypeInfo& to = info(format);
   const int64_t sign_bit = int64_t{1} << (to.bits - 1);
   const int64_t unit = int64_t{1} << to.mantissa_bits;
@@ -91,7 +103,7 @@ Expr encode_bits(DType format, Expr x) {
 }
 
 Expr reduce_precision(Expr x, DType source, int exponent_bits, int mantissa_bits) {
-  const DTypeInfo& wide = format_of(x);
+  const DTypeInfo& wide = info_of(x);
   Expr word = bits(x);
   if (mantissa_bits < info(source).mantissa_bits) {
     const int shift = wide.mantissa_bits - mantissa_bits;

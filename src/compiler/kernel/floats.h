@@ -1,10 +1,19 @@
-// Float formats narrower than f32. A kernel holds them as their bits, and computes on them in f32.
+// Float formats narrower than f32. A kernel computes on them in f32, and holds those of 8 bits or fewer as integers.
 #pragma once
 
 #include "compiler/kernel/expr.h"
 #include "support/dtype.h"
 
 namespace canter::kernel {
+
+DType format_of(Scalar floating);
+
+// Whether the node is a Cast to or from F16 or BF16.
+inline bool is_half_cast(Expr node) { return node.is(Kind::Cast) && (is_half(node->type) || is_half(node[0]->type)); }
+// Such a Cast, for a target that has no instruction for it.
+Expr expand_half_cast(Expr node);
+// A WideMul, for code that uses no dot instruction.
+inline Expr expand_wide_mul(Expr node) { return cast(node[0], node->type) * cast(node[1], node->type); }
 
 // The f32 that `code` stands for, by integer arithmetic alone.
 Expr decode_bits(DType format, Expr code);

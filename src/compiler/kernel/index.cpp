@@ -145,7 +145,7 @@ Expr max_index(Expr a, Expr b) {
 }
 
 Expr as_index(Expr value) {
-  if (value->type == Scalar::Bool || is_real(value->type)) return {};
+  if (value->type == Scalar::Bool || is_floating(value->type)) return {};
   constexpr int64_t kSafe = int64_t{1} << 31;  // Products of two such numbers do not overflow.
   const int64_t limit = std::min(kSafe, int64_t{1} << std::min(bits_of(value->type) - 1, 62));
   Expr index;

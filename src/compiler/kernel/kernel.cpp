@@ -8,7 +8,19 @@
 #include <array>
 #include <map>
 
+#include "compiler/kernel/floats.h"
+
 namespace canter::kernel {
+namespace {
+
+// BF16 is converted by integer arithmetic, of which a round trip saves some.
+int cast_cost(Expr node) {
+  if (node->type == Scalar::BF16) return 8;
+  if (node[0]->type != Scalar::BF16) return 1;
+  return node[0].is(Kind::Cast) ? 0 : 2;
+}
+
+}  // namespace
 
 Exprs roots_of(const Stores& stores) {
   Exprs roots;
@@ -86,13 +98,17 @@ int cost_of(Expr node) {
     case Kind::FloorMod:
     case Kind::LoadNibble: return 3;
     case Kind::Math: return 20;
+    case Kind::Cast: return cast_cost(node);
     default: return 1;
   }
 }
 
 int code_size(const Exprs& roots) {
   int size = 0;
-  for (Expr node : post_order(roots)) size += node.is(Kind::Math) ? 30 : std::min(cost_of(node), 3);
+  for (Expr node : post_order(roots)) {
+    const int instructions = node.is(Kind::Cast) ? cast_cost(node) : std::min(cost_of(node), 3);
+    size += node.is(Kind::Math) ? 30 : instructions;
+  }
   return size;
 }
 
@@ -117,7 +133,7 @@ Work work_of(const Kernel& kernel) {
       const double width = node.is(Kind::Load) ? bytes_of(node->type) : 0.5;
       const double touched = std::min(count, static_cast<double>(LoadView(node).size)) * width;
       bytes_read[node->imm] = std::max(bytes_read[node->imm], touched);
-    } else if (is_real(node->type) && cost_of(node) > 0 && !node.is(Kind::Select)) {
+    } else if (is_real(node->type) && cost_of(node) > 0 && !node.is(Kind::Select) && !is_half_cast(node)) {
       work.flops += count;
     }
   }

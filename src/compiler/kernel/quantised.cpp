@@ -31,7 +31,7 @@ std::optional<Range> unwrapped_range(Expr node, bool is_signed) {
       field && field->place == 0 && field->bits < bits_of(node->type) && field->fill != BitField::Fill::Unknown) {
     return Range::of_bits(field->bits, field->fill == BitField::Fill::Sign);
   }
-  if (is_cast(node) && !is_real(node[0]->type)) return range_of(node[0], node.is(Kind::Cast));
+  if (is_cast(node) && !is_floating(node[0]->type)) return range_of(node[0], node.is(Kind::Cast));
   if (node.is(Kind::And) && node[1].is(Kind::Const) && node[1]->imm >= 0)
     return Range{0, static_cast<double>(node[1]->imm)};
   if (!node.is(Kind::Add) && !node.is(Kind::Sub)) return std::nullopt;
@@ -54,19 +54,13 @@ Expr to_float(Expr integer, bool is_signed) {
 
 // The f32 that `node` is rounded from, if it is one that went through f16 or bf16.
 Expr before_rounding(Expr node) {
-  if (node.is(Kind::HalfToFloat)) return node[0].is(Kind::FloatToHalf) ? node[0][0] : Expr();
-  if (!node.is(Kind::Bitcast)) return {};
-  const auto is_integer = [&](Expr other) { return other == node || !is_real(other->type); };
-  for (Expr x : post_order({node}, is_integer)) {
-    if (!is_integer(x) && x->type == Scalar::F32 && decode_bits(DType::BF16, encode_bits(DType::BF16, x)) == node)
-      return x;
-  }
-  return {};
+  const bool is_round_trip = is_half_cast(node) && is_half(node[0]->type) && is_half_cast(node[0]);
+  return is_round_trip ? node[0][0] : Expr();
 }
 
 // Whether every float format of 16 bits holds all of the node's values.
 bool is_small_whole_number(Expr node) {
-  return is_cast(node) && !is_real(node[0]->type) && Range{-256, 256}.holds(range_of(node[0], node.is(Kind::Cast)));
+  return is_cast(node) && !is_floating(node[0]->type) && Range{-256, 256}.holds(range_of(node[0], node.is(Kind::Cast)));
 }
 
 class Factoring {
@@ -75,7 +69,7 @@ class Factoring {
 
   Affine of_real(Expr x) const {
     if (const Expr wide = before_rounding(x); wide && (relaxed_ || is_small_whole_number(wide))) return of_real(wide);
-    if (is_cast(x) && !is_real(x[0]->type)) return of_integer(x[0], x.is(Kind::Cast));
+    if (is_cast(x) && !is_floating(x[0]->type)) return of_integer(x[0], x.is(Kind::Cast));
     const std::optional<size_t> side = varying_side(x);
     if (!side || (x.is(Kind::Div) && side != 0)) return whole(x);
     const Affine inner = of_real(x[*side]);

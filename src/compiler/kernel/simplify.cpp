@@ -6,7 +6,6 @@
 
 #include "compiler/kernel/expr.h"
 #include "compiler/kernel/index.h"
-#include "support/dtype.h"
 #include "support/error.h"
 
 namespace canter::kernel {
@@ -126,6 +125,7 @@ Expr simplify_binary(Kind kind, Scalar type, Expr a, Expr b) {
   const bool commutes =
       kind == Kind::Add || kind == Kind::Mul || kind == Kind::And || kind == Kind::Or || kind == Kind::Xor;
   if (commutes && a.is(Kind::Const) && !b.is(Kind::Const)) return make(kind, type, {b, a});
+  if (kind == Kind::WideMul || kind == Kind::MulPairs) return {};
   if (is_real(a->type)) return simplify_reals(kind, a, b);
   if (a.is(Kind::Const) && b.is(Kind::Const)) {
     if (const Expr folded = fold_integers(kind, a, b)) return folded;
@@ -151,7 +151,8 @@ Expr simplify_cast(Kind kind, Scalar type, Expr x) {
     if (x.is(Kind::Const)) return pool.constant(type, x->imm);
     return x.is(Kind::Bitcast) ? bitcast(x[0], type) : Expr();
   }
-  if (is_real(x->type)) return x.is(Kind::Const) && is_real(type) ? pool.real(type, x.real()) : Expr();
+  if (x->type == Scalar::BF16 && x.is(Kind::Const)) return pool.constant(type, x->imm << 16);  // Keeps a NaN's bits.
+  if (is_floating(x->type)) return x.is(Kind::Const) && is_real(type) ? pool.real(type, x.real()) : Expr();
   const Expr index = as_index(x);
   const bool keeps_value = index && (kind == Kind::Cast || index->lo >= 0);
   if (is_real(type)) {
@@ -161,7 +162,7 @@ Expr simplify_cast(Kind kind, Scalar type, Expr x) {
     return pool.constant(type, kind == Kind::Cast ? x->imm : static_cast<int64_t>(unsigned_value(x)));
   }
   if (keeps_value) return from_index(index, type);
-  const bool widened = (x.is(Kind::Cast) || x.is(Kind::UCast)) && !is_real(x[0]->type);
+  const bool widened = (x.is(Kind::Cast) || x.is(Kind::UCast)) && !is_floating(x[0]->type);
   if (widened && x[0]->type == type && bits_of(type) < bits_of(x->type)) return x[0];
   return {};
 }
@@ -177,8 +178,6 @@ Expr simplify(Kind kind, Scalar type, Args args, int64_t imm, std::span<const in
     case Kind::Cast:
     case Kind::UCast:
     case Kind::Bitcast: return simplify_cast(kind, type, x);
-    case Kind::HalfToFloat:
-      return x.is(Kind::Const) ? x.pool().real(type, decode_float(DType::F16, unsigned_value(x))) : Expr();
     case Kind::Select:
       if (x.is(Kind::Const)) return args[x->imm != 0 ? 1 : 2];
       return args[1] == args[2] ? args[1] : Expr();

@@ -8,15 +8,14 @@
 namespace canter::kernel {
 namespace {
 
-constexpr std::array kScalarNames = {"bool", "i8", "i16", "i32", "i64", "f32", "f64", "index"};
+constexpr std::array kScalarNames = {"bool", "i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64", "index"};
 // clang-format off
 constexpr std::array kKindNames = {
     "const", "var", "lane", "placeholder", "sum", "floordiv", "floormod", "inrange", "toindex", "fromindex",
     "add", "sub", "mul", "div", "udiv", "rem", "urem", "min", "max", "umin", "umax", "and", "or", "xor", "shl", "shr",
-    "sar", "mulpairs", "sumquads", "neg", "abs", "sqrt", "floor", "ceil", "trunc", "roundeven", "popcnt", "clz",
-    "muladd", "scale", "eq", "ne", "lt", "le", "ult", "ule", "select", "cast", "ucast", "bitcast", "halftofloat",
-    "floattohalf", "math", "library", "load", "loadnibble", "reduce", "scan", "fold", "result", "table", "lookup",
-    "shuffle"};
+    "sar", "widemul", "mulpairs", "sumquads", "neg", "abs", "sqrt", "floor", "ceil", "trunc", "roundeven", "popcnt",
+    "clz", "muladd", "scale", "eq", "ne", "lt", "le", "ult", "ule", "select", "cast", "ucast", "bitcast", "math",
+    "library", "load", "loadnibble", "reduce", "scan", "fold", "result", "table", "lookup", "shuffle"};
 // clang-format on
 static_assert(kKindNames.size() == static_cast<size_t>(Kind::Shuffle) + 1);
 
@@ -30,7 +29,7 @@ std::string detail_of(Expr node) {
 // How a node that needs no line of its own is written, or nothing.
 std::string inline_form(Expr node, const std::vector<std::string>& args) {
   switch (node->kind) {
-    case Kind::Const: return is_real(node->type) ? fmt::format("{}f", node.real()) : std::to_string(node->imm);
+    case Kind::Const: return is_floating(node->type) ? fmt::format("{}f", node.real()) : std::to_string(node->imm);
     case Kind::Var: return fmt::format("i{}", node->imm);
     case Kind::Lane: return fmt::format("lane{}", node->imm);
     case Kind::Placeholder: return fmt::format("i{}.slot{}", node->ints[0], node->imm);

@@ -3,6 +3,14 @@
 #include "support/error.h"
 
 namespace canter::kernel {
+namespace {
+
+bool is_arithmetic(Expr node) {
+  const bool computes = node->kind >= Kind::Add && node->kind <= Kind::ULe && !node.is(Kind::WideMul);
+  return computes || node.is(Kind::UCast) || node.is(Kind::Math);
+}
+
+}  // namespace
 
 void verify(const Kernel& kernel) {
   VarSet bound = kernel.tile ? kernel.tile->vars : VarSet();
@@ -21,6 +29,7 @@ void verify(const Kernel& kernel) {
   for (Expr node : post_order(roots)) {
     expect(&node.pool() == kernel.pool.get(), "a kernel's expressions are in its pool");
     expect(node->lanes == 1, "a kernel has no vectors before it is scheduled");
+    if (is_arithmetic(node)) expect(!is_half(node->type) && !is_half(node[0]->type), "halves are computed on in f32");
     if (is_load(node)) expect(is_buffer(LoadView(node).buffer), "a load names one of the kernel's buffers");
   }
 }

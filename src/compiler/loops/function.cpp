@@ -7,6 +7,12 @@ Block for_all(Expr var, Block body) {
   return {for_range(var, var.like(0), var.like_bits(var.extent()), std::move(body))};
 }
 
+Statement parallel_for(LoopKind kind, Expr var, Block body) {
+  Statement loop = for_range(var, var.like(0), var.like_bits(var.extent()), std::move(body));
+  loop.loop = kind;
+  return loop;
+}
+
 Statement let(Expr var, Expr value, Block body) {
   body.insert(body.begin(), let(var, value));
   return {.form = Statement::Form::Group, .bodies = {std::move(body)}};

@@ -22,6 +22,13 @@ struct Pointer {
   Expr index;
 };
 
+enum class LoopKind : uint8_t {
+  Serial,
+  Tasks,        // A CPU's threads share it out: each call runs the range that it is given.
+  Workgroups,   // A GPU runs the steps of these two side by side.
+  Invocations,  // Of one workgroup.
+};
+
 struct Statement;
 using Block = std::vector<Statement>;
 
@@ -46,6 +53,7 @@ struct Statement {
   };
 
   Form form = Form::Write;
+  LoopKind loop = LoopKind::Serial;  // Of a For.
   kernel::Stores stores;
   Expr var, value, end;
   int callee = 0;
@@ -56,6 +64,7 @@ struct Statement {
 inline Statement for_range(Expr var, Expr begin, Expr end, Block body) {
   return {.form = Statement::Form::For, .var = var, .value = begin, .end = end, .bodies = {std::move(body)}};
 }
+Statement parallel_for(LoopKind kind, Expr var, Block body);
 // Runs `body` for all of `var`, which may also be the constant 0.
 Block for_all(Expr var, Block body);
 

@@ -20,6 +20,16 @@ std::string describe(const Buffer& buffer) {
   return fmt::format("{} bytes of the invocation's", bytes);
 }
 
+const char* describe(LoopKind kind) {
+  switch (kind) {
+    case LoopKind::Tasks: return "task ";
+    case LoopKind::Workgroups: return "workgroup ";
+    case LoopKind::Invocations: return "invocation ";
+    case LoopKind::Serial: break;
+  }
+  return "";
+}
+
 class Printer {
  public:
   explicit Printer(std::string& text) : text_(text) {}
@@ -47,7 +57,7 @@ class Printer {
     for (const Pointer& pointer : statement.pointers)
       pointers += fmt::format(" &buffer{}[{}]", pointer.buffer, name(pointer.index));
     switch (statement.form) {
-      case Form::For: return fmt::format("for {} from {} to {}", var, value, end);
+      case Form::For: return fmt::format("for {}{} from {} to {}", describe(statement.loop), var, value, end);
       case Form::Let: return fmt::format("let {} = {}", var, value);
       case Form::Group: return "group";
       case Form::Scope: return "scope";

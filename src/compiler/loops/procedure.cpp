@@ -22,9 +22,7 @@ int Procedure::add_microkernel(Microkernel microkernel) {
 Statement Procedure::for_tasks(Expr task, Block task_body) {
   if (!task.is(Kind::Var)) return scope(std::move(task_body));
   tasks = task.extent();
-  first_task = pool->fresh_var(tasks + 1);
-  end_task = pool->fresh_var(tasks + 1);
-  return for_range(task, first_task, end_task, std::move(task_body));
+  return parallel_for(LoopKind::Tasks, task, std::move(task_body));
 }
 
 std::string to_string(const Procedure& procedure) {

@@ -34,7 +34,7 @@ struct Procedure : loops::Function {
   std::vector<Microkernel> microkernels;
   bool polls = false;
 
-  Expr first_task, end_task;  // Variables for the call's range, or null if there is one task.
+  Expr length;  // A variable for the end of the call's range, in a procedure that takes that as its size.
   int64_t tasks = 1;
   int64_t grain = 1;
 };

@@ -1,7 +1,5 @@
 #include "compiler/loops/shader.h"
 
-#include <fmt/core.h>
-
 #include <numeric>
 
 #include "compiler/kernel/index.h"
@@ -26,9 +24,10 @@ Expr Shader::bind(const Exprs& vars, Expr position, Block& block) {
   return in_range(position, product(extents));
 }
 
-std::string to_string(const Shader& shader) {
-  return fmt::format("{} workgroups (i{}) of {} invocations (i{})\n{}", shader.group.extent(), shader.group->imm,
-                     shader.invocation.extent(), shader.invocation->imm, loops::to_string(shader));
+Shader Shader::with_parallel_loops() && {
+  body = {
+      parallel_for(LoopKind::Workgroups, group, {parallel_for(LoopKind::Invocations, invocation, std::move(body))})};
+  return std::move(*this);
 }
 
 int Job::add_scratch(int64_t bytes) {
@@ -39,7 +38,7 @@ int Job::add_scratch(int64_t bytes) {
 Job::Launch& Job::add(Shader shader, double operations) {
   Launch launch{shaders.size(), std::vector<int>(shader.argument_count), shader.group.extent(), operations};
   std::iota(launch.buffers.begin(), launch.buffers.end(), 0);
-  shaders.push_back(std::move(shader));
+  shaders.push_back(std::move(shader).with_parallel_loops());
   return launches.emplace_back(std::move(launch));
 }
 

@@ -20,13 +20,13 @@ struct Shader : loops::Function {
   kernel::Store write(int array, Expr index, Expr value) const { return {array, index, value, pool->boolean(true)}; }
   // Binds each of `vars` to its digit of `position`, which may run past their points. Returns whether it does not.
   static Expr bind(const Exprs& vars, Expr position, Block& block);
+  // A schedule writes the body of one invocation. This puts it inside the loops over workgroups and invocations.
+  Shader with_parallel_loops() &&;
 
   // Variables for where the invocation is. The last two are null unless they are wanted.
   Expr group, invocation, subgroup, subgroup_count;
   std::array<Expr, 2> parameters;  // Variables for those of the launch, or null.
 };
-
-std::string to_string(const Shader& shader);
 
 // The shaders that do one step's work, and their launches, in order.
 struct Job {

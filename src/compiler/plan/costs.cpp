@@ -108,7 +108,7 @@ bool is_strided_slice(const Node& node) {
 }
 
 bool is_marked_stored(const Node& node) {
-  if (node.attributes.find("barrier") == nullptr) return node.attributes.flag("stored");
+  if (node.op != Op::Barrier) return node.op == Op::Materialize;
   // What is read in order from memory anyway needs no copy for an optimization_barrier.
   const Node& source = *unshaped(node.operands[0]).node;
   const bool is_part = (source.op == Op::Slice || source.op == Op::DynamicSlice) && !is_strided_slice(source);

@@ -72,7 +72,9 @@ Expr define_view(Context& context, const Node& node, const Exprs& indices) {
   const Value operand = node.operands[0];
   const Attributes& attributes = node.attributes;
   Exprs inner(operand.shape().size(), context.pool().index(0));
-  if (node.op == Op::Reshape) {
+  if (is_fence(node.op)) {
+    inner = indices;
+  } else if (node.op == Op::Reshape) {
     expect(node.type().size() > 0, "an empty tensor has no element to define");
     inner = reshape_indices(context.pool(), indices, node.type().shape, operand.shape());
   } else if (node.op == Op::BroadcastInDim) {

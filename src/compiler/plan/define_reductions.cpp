@@ -178,15 +178,17 @@ std::pair<Exprs, Exprs> convolution_places(const Node& node, const Exprs& indice
   return {input, weights};
 }
 
-// The optimiser has given both operands the result's type, and one that the kernel IR computes in.
+// The optimiser has given the result a type that the kernel IR computes in. The operands have that type too, or that of
+// a dot instruction.
 Exprs define_contraction(Context& context, const Node& node, const Exprs& indices) {
   const DType dtype = node.type().dtype;
   return combine(context, node, combiner_kind(Op::Add, dtype), {}, [&](const Exprs& point) -> Exprs {
     const auto [lhs, rhs] =
         node.op == Op::DotGeneral ? dot_places(node, indices, point) : convolution_places(node, indices, point);
     const Expr a = context.element(node.operands[0], lhs);
-    const Kind times = node.attributes.flag("pairs") ? Kind::MulPairs : combiner_kind(Op::Multiply, dtype);
-    return {binary(times, a, context.element(node.operands[1], rhs))};
+    const Expr b = context.element(node.operands[1], rhs);
+    const Kind times = has_narrow_operands(node) ? Kind::WideMul : combiner_kind(Op::Multiply, dtype);
+    return {make(times, scalar_of(dtype), {a, b})};
   });
 }
 

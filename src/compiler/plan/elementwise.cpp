@@ -15,13 +15,13 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 Expr widen(Expr x, DType dtype) {
   if (!is_narrow_float(dtype)) return x;
-  return dtype == DType::F16 ? make(Kind::HalfToFloat, Scalar::F32, {x}) : decode_bits(dtype, x);
+  return is_half(x->type) ? cast(x, Scalar::F32) : decode_bits(dtype, x);
 }
 
 Expr round_to(Expr x, DType dtype) {
-  if (!is_narrow_float(dtype)) return cast(x, scalar_of(dtype));
-  if (dtype == DType::F16 && x->type == Scalar::F32) return make(Kind::FloatToHalf, Scalar::I16, {x});
-  return encode_bits(dtype, x);
+  const Scalar type = scalar_of(dtype);
+  const bool has_cast = !is_narrow_float(dtype) || (is_half(type) && x->type == Scalar::F32);
+  return has_cast ? cast(x, type) : bitcast(encode_bits(dtype, x), type);
 }
 
 Expr low_bits(Expr x, DType dtype) {
@@ -201,8 +201,13 @@ Expr comparison(const Node& node, Expr a, Expr b) {
 }  // namespace
 
 Scalar scalar_of(DType dtype) {
-  if (dtype == DType::F32) return Scalar::F32;
-  return dtype == DType::F64 ? Scalar::F64 : integer_of(bit_width(dtype));
+  switch (dtype) {
+    case DType::F16: return Scalar::F16;
+    case DType::BF16: return Scalar::BF16;
+    case DType::F32: return Scalar::F32;
+    case DType::F64: return Scalar::F64;
+    default: return integer_of(bit_width(dtype));
+  }
 }
 
 Expr literal_element(Pool& pool, const Literal& literal, int64_t index) {
@@ -261,7 +266,8 @@ Expr apply_elementwise(const Node& node, const Exprs& operands) {
   if (!is_float(from)) return wrap(integer_op(node.op, from, operands), to);
   const Expr wide = real_op(node.op, widen(x, from), widen(operands.back(), from));
   const bool is_exact = node.op == Op::Maximum || node.op == Op::Minimum || node.op == Op::Negate || node.op == Op::Abs;
-  return to == DType::BF16 && is_exact ? cast(bits(wide) >> 16, Scalar::I16) : round_to(wide, to);
+  if (to == DType::BF16 && is_exact) return bitcast(cast(bits(wide) >> 16, Scalar::I16), Scalar::BF16);
+  return round_to(wide, to);
 }
 
 int elementwise_cost(const Node& node) {

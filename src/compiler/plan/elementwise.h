@@ -1,6 +1,6 @@
 // What the elementwise ops mean, in the kernel IR.
 //
-// A value is held as in memory: narrow floats as their bits, and integers under 8 bits extended to a byte.
+// A value is held as in memory: floats of 8 bits or fewer as integers, and integers under 8 bits extended to a byte.
 #pragma once
 
 #include "compiler/graph/ir/graph.h"

@@ -83,7 +83,7 @@ bool has_nested_divisions(Expr index, int depth) {
 }
 
 bool keeps_every_element(const Node& node) {
-  if (info(node.op).kind == OpKind::Elementwise || node.op == Op::Reshape || node.op == Op::Transpose) return true;
+  if (info(node.op).kind == OpKind::Elementwise || only_reshapes(node) || node.op == Op::Transpose) return true;
   return node.op == Op::BroadcastInDim && node.type().size() == node.operands[0].type().size();
 }
 
@@ -474,7 +474,7 @@ class Fuser final : public Context {
     if (!packs_both && node.op != Op::DotGeneral) return;
     const Value larger = node.operands[node.operands[0].type().size() > node.operands[1].type().size() ? 0 : 1];
     // Its sources must be no larger than it, as a share of its bytes. With a choice of one, they must be much smaller.
-    const double most_read = packs_both || node.attributes.flag("pairs") ? 1 : 0.8;
+    const double most_read = packs_both || has_narrow_operands(node) ? 1 : 0.8;
     const double products = static_cast<double>(node.type().size()) * static_cast<double>(reduced_points(node));
 
     for (const Value operand : node.operands) {
@@ -503,7 +503,7 @@ class Fuser final : public Context {
 }  // namespace
 
 bool needs_no_kernel(const Node& node) {
-  return node.op == Op::Parameter || (node.op == Op::Constant && !is_free(node));
+  return node.op == Op::Parameter || node.op == Op::Undefined || (node.op == Op::Constant && !is_free(node));
 }
 
 Fusion fuse(const Module& module, const Region& body, const Target& target) {

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "compiler/graph/ir/counter.h"
 #include "compiler/plan/plan.h"
 #include "compiler/plan/rotation.h"
 #include "compiler/plan/task.h"
@@ -185,6 +186,7 @@ class RegionPlanner {
     for (const RegionPlanner* planner = this; planner != nullptr; planner = planner->outer_) {
       if (const auto found = planner->homes_.find(value); found != planner->homes_.end()) return found->second.storage;
     }
+    if (value.node->op == Op::Undefined) return new_temporary(value.type().bytes());
     expect(value.node->op == Op::Constant, "a value is made before it is read");
     const int storage = add_storage({.kind = Storage::Kind::Constant,
                                      .bytes = value.type().bytes(),
@@ -211,7 +213,7 @@ class RegionPlanner {
 
   // Storage that holds `value` and may be overwritten: its own, if `may_share` and nothing needs it later.
   int take(Value value, bool may_share) {
-    if (value.node->attributes.flag("undefined")) return new_temporary(value.type().bytes());
+    if (value.node->op == Op::Undefined) return new_temporary(value.type().bytes());
     if (!may_share || !dies_here(value)) return copy_of(storage_of(value));
     homes_[value].owned = false;
     return homes_[value].storage;
@@ -229,7 +231,6 @@ class RegionPlanner {
   }
 
   void plan_kernel(Task& task) {
-    if (task.node->attributes.flag("undefined")) return;
     place_writes(task, [&](size_t output) {
       const auto input = std::ranges::find(task.bindings, task.updates[output], &Binding::value);
       if (input == task.bindings.end()) return true;
@@ -262,7 +263,7 @@ class RegionPlanner {
     const std::vector<int> carries = place_opaque_writes(task);
     const int condition = new_temporary(1);
     Step step{.kind = Step::Kind::While, .node = task.node, .slots = {{condition}}};
-    if (task.node->attributes.find("trips") != nullptr) step.trips = task.node->attributes.integer("trips");
+    if (const std::optional<Counter> counter = counter_of(*task.node)) step.trips = counter->trips;
     for (int carry : carries) step.slots.push_back({carry});
     for (TaskList& body : task.bodies) {
       const bool decides = &body == task.bodies.data();

@@ -1,7 +1,8 @@
-// The numbers by which the target-independent stages weigh their choices. An "operation"
-// is one simple instruction on one element.
+// The numbers by which the compiler weighs its choices, for each microarchitecture. An "operation" is one simple
+// instruction on one element.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 namespace canter {
@@ -21,9 +22,12 @@ struct Tuning {
   int64_t busy_scan_lines;
   // The invocations that fill a GPU. A reduction with fewer results is split along K.
   int64_t busy_invocations;
+
+  // Products per second with the bf16 dot instruction, if there is one, over those with f32 multiply-adds.
+  double bf16_dot_speedup;
 };
 
-// Measured on two cores of AMD's Zen 3 and Zen 4 and of Intel's Skylake. AArch64 takes the same, unmeasured.
+// Measured on two cores of Intel's Skylake. It also serves CPUs that nobody has measured, such as AArch64's.
 constexpr Tuning kCpuTuning = {
     .launch_operations = 1500,
     .operand_reuse = 2048,
@@ -32,6 +36,24 @@ constexpr Tuning kCpuTuning = {
     .wave_bytes = 0,
     .busy_scan_lines = 0,
     .busy_invocations = 0,
+    .bf16_dot_speedup = 1,
+};
+
+// Measured on two cores of Zen 3, Zen 4 and Zen 5.
+constexpr Tuning kZenTuning = [] {
+  Tuning tuning = kCpuTuning;
+  tuning.bf16_dot_speedup = 2;
+  return tuning;
+}();
+
+// An x86 CPU takes the first row whose features it has. Features also mark CPUs that are newer than LLVM's names.
+struct Microarchitecture {
+  const char* features;
+  Tuning tuning;
+};
+constexpr std::array kX86Microarchitectures = {
+    Microarchitecture{"+sse4a", kZenTuning},
+    Microarchitecture{"+sse4.2", kCpuTuning},
 };
 
 // Estimates: no GPU has been timed with other values.
@@ -43,6 +65,7 @@ constexpr Tuning kGpuTuning = {
     .wave_bytes = int64_t{16} << 20,
     .busy_scan_lines = 8192,
     .busy_invocations = 32768,
+    .bf16_dot_speedup = 1,
 };
 
 }  // namespace canter

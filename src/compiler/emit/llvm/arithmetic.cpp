@@ -49,6 +49,10 @@ Value* divide(IRBuilderBase& builder, Expr node, Value* x) {
 
 Value* emit_cast(IRBuilderBase& builder, Expr node, Value* x) {
   llvm::Type* type = llvm_type(builder, node->type, node->lanes);
+  llvm::Type* halves = type->getWithNewType(builder.getHalfTy());
+  if (node->type == Scalar::F16) return builder.CreateBitCast(builder.CreateFPTrunc(x, halves), type);
+  if (node[0]->type == Scalar::F16) return builder.CreateFPExt(builder.CreateBitCast(x, halves), type);
+
   const bool has_sign = node.is(Kind::Cast);
   if (is_real(node[0]->type)) {
     if (is_real(node->type)) return builder.CreateFPCast(x, type);
@@ -106,22 +110,10 @@ Value* emit_pairs(IRBuilderBase& builder, int lanes, Value* a, Value* b) {
 }
 
 Value* emit_bfloat_pairs(IRBuilderBase& builder, int lanes, const std::vector<Value*>& args) {
-  return call_by_width(
-      builder, lanes,
-      {intrinsic::x86_avx512bf16_dpbf16ps_128, intrinsic::x86_avx512bf16_dpbf16ps_256,
-       intrinsic::x86_avx512bf16_dpbf16ps_512},
-      {args.size() > 2 ? args[2] : llvm::Constant::getNullValue(args[0]->getType()), args[0], args[1]});
-}
-
-Expr expand_pairs(Expr node) {
-  if (!is_real(node->type)) {
-    return signed_shift(node[0] << 16, 16) * signed_shift(node[1] << 16, 16) +
-           signed_shift(node[0], 16) * signed_shift(node[1], 16);
-  }
-  auto low = [](Expr pair) { return bitcast(bits(pair) << 16, Scalar::F32); };
-  auto high = [](Expr pair) { return bitcast(bits(pair) & ~int64_t{0xFFFF}, Scalar::F32); };
-  const Expr start = node->args.size() > 2 ? node[2] : node.like(0);
-  return mul_add(low(node[0]), low(node[1]), mul_add(high(node[0]), high(node[1]), start));
+  return call_by_width(builder, lanes,
+                       {intrinsic::x86_avx512bf16_dpbf16ps_128, intrinsic::x86_avx512bf16_dpbf16ps_256,
+                        intrinsic::x86_avx512bf16_dpbf16ps_512},
+                       {args[2], args[0], args[1]});
 }
 
 Value* emit_quads(IRBuilderBase& builder, const Target& target, Expr node, const std::vector<Value*>& args) {
@@ -232,7 +224,6 @@ llvm::Type* llvm_type(IRBuilderBase& builder, Scalar type, int lanes) {
 
 Value* emit_arithmetic(IRBuilderBase& builder, const Target& target, Expr node, const std::vector<Value*>& args) {
   llvm::Type* type = llvm_type(builder, node->type, node->lanes);
-  llvm::Type* halves = type->getWithNewType(builder.getHalfTy());
   switch (node->kind) {
     case Kind::Select: return builder.CreateSelect(args[0], args[1], args[2]);
     case Kind::Cast:
@@ -242,8 +233,6 @@ Value* emit_arithmetic(IRBuilderBase& builder, const Target& target, Expr node, 
                                  : emit_pairs(builder, node->lanes, args[0], args[1]);
     case Kind::SumQuads: return emit_quads(builder, target, node, args);
     case Kind::Bitcast: return builder.CreateBitCast(args[0], type);
-    case Kind::HalfToFloat: return builder.CreateFPExt(builder.CreateBitCast(args[0], halves), type);
-    case Kind::FloatToHalf: return builder.CreateBitCast(builder.CreateFPTrunc(args[0], halves), type);
     default: break;
   }
   return is_real(node[0]->type) ? emit_real(builder, target, node, args)
@@ -287,15 +276,15 @@ Expr expand_for(const Target& target, Expr node) {
     case Kind::Math: return kernel::expand_math(node, target.cpu.has_fma);
     case Kind::Scale:
       return target.cpu.has_avx512 && node->lanes == target.lanes(node->type) ? Expr() : kernel::expand_scale(node);
-    case Kind::MulPairs: {
-      const bool native = is_real(node->type) ? target.has(kDotBf16) : target.has(kDotI16);
-      return native && node->lanes == target.lanes(node->type) ? Expr() : expand_pairs(node);
-    }
+    case Kind::WideMul: return kernel::expand_wide_mul(node);
     case Kind::SumQuads:
       return node->imm <= target.dot_code_bits() && node->lanes == target.lanes(node->type) ? Expr()
                                                                                             : expand_quads(node);
-    case Kind::HalfToFloat: return target.cpu.has_f16_conversions ? Expr() : kernel::decode_bits(DType::F16, node[0]);
-    case Kind::FloatToHalf: return target.cpu.has_f16_conversions ? Expr() : kernel::encode_bits(DType::F16, node[0]);
+    case Kind::Cast: {
+      const bool is_native =
+          target.cpu.has_f16_conversions && (node->type == Scalar::F16 || node[0]->type == Scalar::F16);
+      return is_half_cast(node) && !is_native ? expand_half_cast(node) : Expr();
+    }
     default: return {};
   }
 }

@@ -37,20 +37,28 @@ auto triple_argument(const std::string& triple) {
 #endif
 }
 
+// The copy of LLVM in this library is private, so its options are ours to set. Most turn off passes that find nothing
+// to do in code that is already hoisted and vectorised.
+constexpr std::pair<const char*, const char*> kLlvmOptions[] = {
+    {"disable-lsr", "true"},
+    {"disable-cgp", "true"},
+    {"disable-machine-sink", "true"},
+    {"disable-constant-hoisting", "true"},
+    {"disable-tail-duplicate", "true"},
+    {"disable-early-taildup", "true"},
+    {"disable-x86-domain-reassignment", "true"},
+    {"enable-misched", "false"},
+    {"enable-post-misched", "false"},
+    {"enable-shrink-wrap", "false"},
+    {"x86-cmov-converter", "false"},
+    {"x86-machine-combiner", "false"},
+    {"pre-RA-sched", "source"},  // The emitter's order needs few registers.
+};
+
 void set_up_llvm() {
-  // The copy of LLVM in this library is private, so its options are ours to set. These passes find nothing to do in
-  // code that is already hoisted and vectorised.
-  auto set = [](const char* value, std::initializer_list<const char*> names) {
-    for (const char* name : names) {
-      if (llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup(name))
-        option->addOccurrence(0, name, value);
-    }
-  };
-  set("true", {"disable-lsr", "disable-cgp", "disable-machine-sink", "disable-constant-hoisting",
-               "disable-tail-duplicate", "disable-early-taildup", "disable-x86-domain-reassignment"});
-  set("false",
-      {"enable-misched", "enable-post-misched", "enable-shrink-wrap", "x86-cmov-converter", "x86-machine-combiner"});
-  set("source", {"pre-RA-sched"});  // The emitter's order needs few registers.
+  for (const auto& [name, value] : kLlvmOptions) {
+    if (llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup(name)) option->addOccurrence(0, name, value);
+  }
   llvm::install_fatal_error_handler(
       [](void*, const char* reason, bool) { fail(ErrorKind::Internal, "LLVM: {}", reason); });
   llvm::install_bad_alloc_error_handler([](void*, const char*, bool) { throw std::bad_alloc(); });
@@ -195,6 +203,7 @@ Target cpu_target(const std::string& name) {
   const auto description = describe(cpu.triple, cpu.name, cpu.features);
   const auto has = [&](const char* features) { return description->checkFeatures(features); };
   if (!has("+sse4.2")) fail(ErrorKind::Unsupported, "the CPU '{}' has no SSE 4.2, which Canter needs", cpu.name);
+  target.tuning = std::ranges::find_if(kX86Microarchitectures, has, &Microarchitecture::features)->tuning;
   cpu.has_avx2 = has("+avx2");
   cpu.has_avx512 = has("+avx512f,+avx512bw,+avx512dq,+avx512vl");
   cpu.has_fma = has("+fma");
@@ -205,9 +214,16 @@ Target cpu_target(const std::string& name) {
   const bool has_integer_vectors = cpu.vector_bytes == 16 || cpu.has_avx2;
   if (has_integer_vectors) target.dots = {kDotI16, kDotU4};
   if (has(cpu.has_avx512 ? "+avx512vnni" : "+avxvnni")) target.dots.push_back(kDotU8);
-  // It has been measured to be as fast as an f32 FMA only on AMD's CPUs. SSE4a marks them.
-  if (cpu.has_avx512 && has("+avx512bf16,+sse4a")) target.dots.push_back(kDotBf16);
+  if (cpu.has_avx512 && has("+avx512bf16") && target.tuning.bf16_dot_speedup > 1) target.dots.push_back(kDotBf16);
   return target;
+}
+
+std::vector<std::string> unknown_llvm_options() {
+  std::vector<std::string> names;
+  for (const auto& [name, value] : kLlvmOptions) {
+    if (!llvm::cl::getRegisteredOptions().contains(name)) names.emplace_back(name);
+  }
+  return names;
 }
 
 std::vector<std::string> enabled_features(const Target& target) {

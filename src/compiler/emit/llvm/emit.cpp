@@ -50,10 +50,7 @@ class Emitter {
   std::vector<std::string> run() && {
     for (int64_t bytes : procedure_.stack_slots)
       stack_.push_back(allocate(llvm::ArrayType::get(builder_.getInt8Ty(), bytes)));
-    if (procedure_.first_task) {
-      placement_.bind(procedure_.first_task, function_->getArg(1));
-      placement_.bind(procedure_.end_task, function_->getArg(2));
-    }
+    if (procedure_.length) placement_.bind(procedure_.length, function_->getArg(2));
     emit(procedure_.body);
     builder_.CreateRetVoid();
     return std::move(imports_);
@@ -65,7 +62,7 @@ class Emitter {
 
   // The tags of what is made once. An address has one for each buffer and element type.
   static constexpr uint32_t kValueTag = 0, kArgumentTag = 1;
-  static uint32_t address_tag(int buffer, Scalar type) { return 2 + buffer * 8 + static_cast<int>(type); }
+  static uint32_t address_tag(int buffer, Scalar type) { return 2 + buffer * 16 + static_cast<int>(type); }
 
   llvm::FunctionType* kernel_type() {
     llvm::Type* word = builder_.getInt64Ty();
@@ -89,11 +86,16 @@ class Emitter {
     return placement_.current().code;
   }
 
-  // Runs `step` for `var` in [begin, end), handing it the state, and returns the last state.
-  Values loop(Expr var, Expr begin, Expr end, const Values& inits, const std::function<Values(const Values&)>& step) {
-    Value* first = value(begin);
-    Value* limit = value(end);
-    const bool may_skip = begin->hi >= end->lo;
+  struct Range {
+    Value* first;
+    Value* limit;
+    bool may_be_empty;
+  };
+  Range range(Expr begin, Expr end) { return {value(begin), value(end), begin->hi >= end->lo}; }
+
+  // Runs `step` for `var` in `steps`, handing it the state, and returns the last state.
+  Values loop(Expr var, Range steps, const Values& inits, const std::function<Values(const Values&)>& step) {
+    const auto [first, limit, may_skip] = steps;
     BasicBlock* header = new_block();
     std::vector<llvm::PHINode*> phis;
     Values nexts;
@@ -263,7 +265,7 @@ class Emitter {
       for (size_t i = 2; i < args.size(); ++i)
         builder_.CreateAlignedStore(args[i], slots.emplace_back(allocate(args[i]->getType())), llvm::Align(1));
       const Expr lane = pool_.var(kernel::kFunctionLoopVar, node->lanes);
-      loop(lane, pool_.index(0), pool_.index(node->lanes), {}, [&](const Values&) {
+      loop(lane, range(pool_.index(0), pool_.index(node->lanes)), {}, [&](const Values&) {
         Values scalars;
         for (Value* slot : slots)
           scalars.push_back(builder_.CreateLoad(element, builder_.CreateGEP(element, slot, value(lane))));
@@ -282,7 +284,7 @@ class Emitter {
     const size_t count = node->args.size() / 2 - 1;
     const int lanes = static_cast<int>(node->imm);
     const Values inits = values(node->args.subspan(2, count), lanes);
-    folds_[node->id] = loop(node[0], pool_.index(0), node[1], inits, [&](const Values& state) {
+    folds_[node->id] = loop(node[0], range(pool_.index(0), node[1]), inits, [&](const Values& state) {
       for (size_t i = 0; i < count; ++i)
         placement_.bind(pool_.placeholder(node[0], static_cast<int>(i), node[2 + i]->type, lanes), state[i]);
       emit_in_order_made(node->args.subspan(2 + count), node[0]);
@@ -443,7 +445,10 @@ class Emitter {
   }
 
   void emit_for(const Statement& statement) {
-    loop(statement.var, statement.value, statement.end, {}, [&](const Values&) {
+    expect(statement.loop == LoopKind::Serial || statement.loop == LoopKind::Tasks, "a CPU has no workgroups");
+    const Range of_call = {function_->getArg(1), function_->getArg(2), /*may_be_empty=*/true};
+    const Range steps = statement.loop == LoopKind::Tasks ? of_call : range(statement.value, statement.end);
+    loop(statement.var, steps, {}, [&](const Values&) {
       emit(statement.bodies[0]);
       return Values();
     });

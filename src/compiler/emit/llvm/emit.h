@@ -1,4 +1,4 @@
-// From a procedure to LLVM IR. Only the llvm_*.cpp files see LLVM's headers.
+// From a procedure to LLVM IR. Only the .cpp files of this folder see LLVM's headers.
 #pragma once
 
 #include <string>
@@ -19,6 +19,7 @@ namespace canter::cpu {
 // Adds the procedure to `module` as its one function, and returns the C functions that it calls.
 std::vector<std::string> emit_procedure(llvm::Module& module, const Procedure& procedure, const Target& target);
 
+// F16 and BF16 are held as integers, since LLVM would move them through f32 on many CPUs.
 llvm::Type* llvm_type(llvm::IRBuilderBase& builder, Scalar type, int lanes);
 
 // An arithmetic node, from its arguments, which all have the node's lanes.

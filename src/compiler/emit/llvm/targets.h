@@ -14,4 +14,7 @@ Target cpu_target(const std::string& name);
 // Every feature that LLVM may use for the target, by its names, sorted.
 std::vector<std::string> enabled_features(const Target& target);
 
+// The options that Canter sets and this LLVM lacks. Code is still right without them, but slower to compile.
+std::vector<std::string> unknown_llvm_options();
+
 }  // namespace canter::cpu

@@ -74,7 +74,7 @@ class Arithmetic {
   Id emit() {
     switch (node_->kind) {
       case Kind::Select: return op(spv::OpSelect, args_);
-      case Kind::Bitcast: return op(spv::OpBitcast, args_);
+      case Kind::Bitcast: return bits_of(from_) == 16 ? a_ : op(spv::OpBitcast, args_);
       case Kind::Sum: return sum();
       case Kind::FloorDiv:
       case Kind::FloorMod: return divide_index();
@@ -243,8 +243,8 @@ Expr expand_for_gpu(Expr node) {
     case Kind::Trunc:
     case Kind::RoundEven: return node->type == Scalar::F64 ? kernel::expand_rounding(node) : Expr();
     // Drivers need not keep the subnormals of f16, or round to it in any one way.
-    case Kind::HalfToFloat: return kernel::decode_bits(DType::F16, node[0]);
-    case Kind::FloatToHalf: return kernel::encode_bits(DType::F16, node[0]);
+    case Kind::Cast: return is_half_cast(node) ? expand_half_cast(node) : Expr();
+    case Kind::WideMul: return expand_wide_mul(node);
     case Kind::Mul:
     case Kind::Div: return without_constant_zero(node);
     case Kind::Min:
@@ -260,7 +260,7 @@ Expr expand_for_gpu(Expr node) {
 Id emit_arithmetic(Assembler& out, Expr node, const Words& args) { return Arithmetic(out, node, args).emit(); }
 
 Id sign_extended(Assembler& out, Id word, Scalar type) {
-  if (type != Scalar::I8 && type != Scalar::I16) return word;
+  if (type == Scalar::Bool || bits_of(type) >= 32) return word;
   const Id spare = out.word(32 - bits_of(type));
   return out.instruction(spv::OpShiftRightArithmetic, out.type_of(type),
                          {out.instruction(spv::OpShiftLeftLogical, out.type_of(type), {word, spare}), spare});

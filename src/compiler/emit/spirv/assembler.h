@@ -29,7 +29,7 @@ class Assembler {
   // An instruction of the GLSL.std.450 set.
   Id extended(uint32_t number, Id type, Words operands);
 
-  // Integers narrower than 32 bits are held sign-extended in 32.
+  // Integers narrower than 32 bits, and the bits of halves, are held sign-extended in 32.
   int held_bits(kernel::Scalar scalar) const;
   Id type_of(kernel::Scalar scalar);
   // `decorate` runs when the type is new.

@@ -80,10 +80,6 @@ class Emitter {
 
   void bind_built_ins() {
     const Id word = out_.type_of(Scalar::I32);
-    const Id groups = built_in(spv::BuiltInWorkgroupId, out_.type(spv::OpTypeVector, {word, 3}));
-    const Id group = out_.instruction(spv::OpCompositeExtract, word, {groups, 0});
-    placement_.bind(shader_.group, to_index(out_.instruction(spv::OpIAdd, word, {group, memory_->push_constant(0)})));
-    placement_.bind(shader_.invocation, to_index(built_in(spv::BuiltInLocalInvocationIndex, word)));
     for (const int i : {0, 1}) {
       if (shader_.parameters[i]) placement_.bind(shader_.parameters[i], to_index(memory_->push_constant(i + 1)));
     }
@@ -92,6 +88,16 @@ class Emitter {
     out_.require(spv::CapabilityGroupNonUniformArithmetic);
     placement_.bind(shader_.subgroup, to_index(built_in(spv::BuiltInSubgroupId, word)));
     placement_.bind(shader_.subgroup_count, to_index(built_in(spv::BuiltInNumSubgroups, word)));
+  }
+
+  // This invocation's step of a parallel loop. The runtime may dispatch the workgroups a few at a time.
+  Id own_step(LoopKind kind) {
+    const Id word = out_.type_of(Scalar::I32);
+    if (kind == LoopKind::Invocations) return to_index(built_in(spv::BuiltInLocalInvocationIndex, word));
+    expect(kind == LoopKind::Workgroups, "a GPU has no tasks");
+    const Id groups = built_in(spv::BuiltInWorkgroupId, out_.type(spv::OpTypeVector, {word, 3}));
+    const Id group = out_.instruction(spv::OpCompositeExtract, word, {groups, 0});
+    return to_index(out_.instruction(spv::OpIAdd, word, {group, memory_->push_constant(0)}));
   }
 
   void declare_needs() {
@@ -224,24 +230,31 @@ class Emitter {
     return {floor_div(place, 32 / bits), from_index(floor_mod(place, 32 / bits) * bits, Scalar::I32)};
   }
 
-  // Narrow elements come out of their words, so that neighbours share a load. An imm below 0 marks such a word's load.
+  // For each argument, a number past the shader's own buffers names the 32-bit words that the argument lies in.
+  int words_of(int argument) const { return static_cast<int>(shader_.buffers.size()) + argument; }
+
+  Id emit_word_load(const LoadView& words) {
+    const int argument = words.buffer - words_of(0);
+    const Id index = value(words.index);
+    return words.is_written ? memory_->load_shared_word(argument, index)
+                            : memory_->load(argument, Scalar::I32, index, /*from_word=*/true);
+  }
+
+  // Narrow elements come out of their words, so that neighbours share a load.
   Id emit_load(Expr node) {
-    const int buffer = static_cast<int>(node->imm);
-    if (buffer < 0) {
-      const Id word = value(node[0]);
-      return LoadView(node).is_written ? memory_->load_shared_word(~buffer, word)
-                                       : memory_->load(~buffer, Scalar::I32, word, true);
-    }
-    const Expr index = kernel::clamp_index(node[0], 0, LoadView(node).size - 1);
-    if (buffer >= shader_.argument_count) return read(array_element(buffer, value(index)), node->type);
+    const LoadView view(node);
+    if (view.buffer >= words_of(0)) return emit_word_load(view);
+    const Expr index = kernel::clamp_index(view.index, 0, view.size - 1);
+    if (view.buffer >= shader_.argument_count) return read(array_element(view.buffer, value(index)), node->type);
     const int bits = node.is(Kind::LoadNibble) ? 4 : bits_of(node->type);
-    if (bits >= 32) return memory_->load(buffer, node->type, value(index));
-    const auto [word, shift] = place_in_word(buffer, bits, index);
-    if (bits > 4 && memory_->has_access(node->type) && (LoadView(node).is_written || !shift.is(Kind::Const)))
-      return memory_->load(buffer, node->type, value(index));
-    const Expr moved =
-        binary(Kind::Shr, load(~buffer, Scalar::I32, word->hi + 1, word, LoadView(node).is_written), shift);
-    return value(bits == 4 ? moved & 15 : cast(moved, node->type));
+    if (bits >= 32) return memory_->load(view.buffer, node->type, value(index));
+
+    const auto [word, shift] = place_in_word(view.buffer, bits, index);
+    if (bits > 4 && memory_->has_access(node->type) && (view.is_written || !shift.is(Kind::Const)))
+      return memory_->load(view.buffer, node->type, value(index));
+    const Expr whole = load(words_of(view.buffer), Scalar::I32, word->hi + 1, word, view.is_written);
+    const Expr moved = binary(Kind::Shr, whole, shift);
+    return value(bits == 4 ? moved & 15 : bitcast(cast(moved, kernel::integer_of(bits)), node->type));
   }
 
   Id compute(Expr node) {
@@ -278,7 +291,7 @@ class Emitter {
     const int buffer = store.buffer;
     if (buffer < shader_.argument_count && !memory_->has_access(type)) {
       const auto [word, shift] = place_in_word(buffer, bits_of(type), store.index);
-      auto moved = [&, count = shift](Expr x) { return binary(Kind::Shl, unsigned_cast(x, Scalar::I32), count); };
+      auto moved = [&, count = shift](Expr x) { return binary(Kind::Shl, unsigned_cast(bits(x), Scalar::I32), count); };
       const Words ids = values(std::array{word, ~moved(store.value.like_bits(-1)), moved(store.value)});
       return [=, this] { memory_->store_in_word(buffer, ids[0], ids[1], ids[2]); };
     }
@@ -309,6 +322,15 @@ class Emitter {
            [&] { out_.statement(spv::OpStore, {array_element(store.buffer, ids[0]), sum}); });
   }
 
+  void emit_for(const Statement& statement) {
+    if (statement.loop == LoopKind::Serial) {
+      loop(statement.var, statement.value, statement.end, [&] { emit(statement.bodies[0]); });
+    } else {
+      placement_.bind(statement.var, own_step(statement.loop));
+      emit(statement.bodies[0]);
+    }
+  }
+
   void emit_barrier() {
     out_.statement(spv::OpControlBarrier,
                    {out_.word(spv::ScopeWorkgroup), out_.word(spv::ScopeWorkgroup),
@@ -320,7 +342,7 @@ class Emitter {
       switch (statement.form) {
         case Form::Write: emit_write(statement.stores); break;
         case Form::WriteSubgroup: emit_subgroup_write(statement.stores[0]); break;
-        case Form::For: loop(statement.var, statement.value, statement.end, [&] { emit(statement.bodies[0]); }); break;
+        case Form::For: emit_for(statement); break;
         case Form::Let: placement_.bind(statement.var, value(statement.value)); break;
         case Form::Group:
         case Form::Scope: nested(1, statement.form == Form::Scope, [&] { emit(statement.bodies[0]); }); break;

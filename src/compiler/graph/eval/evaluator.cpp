@@ -81,6 +81,7 @@ class Evaluator {
     if (info(node.op).kind == OpKind::Elementwise) return {elementwise(node, operands)};
     switch (node.op) {
       case Op::Constant: return {to_tensor(node.attributes.literal("value"))};
+      case Op::Undefined: return {Tensor(node.type())};
       case Op::Iota: {
         const int64_t dimension = node.attributes.integer("iota_dimension");
         return {generate(node.type(),

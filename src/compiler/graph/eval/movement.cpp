@@ -106,6 +106,8 @@ Tensor evaluate_movement(const Node& node, const Operands& operands) {
       const Ints& dimensions = attributes.ints("broadcast_dimensions");
       return view(node, x, [&](const Ints& index, size_t i) { return x.shape[i] == 1 ? 0 : index[dimensions[i]]; });
     }
+    case Op::Barrier:
+    case Op::Materialize: return x;
     case Op::Reshape: {
       Tensor result = x;
       result.shape = node.type().shape;

@@ -78,7 +78,7 @@ Op combiner_op(const Region& region) {
 }
 
 bool only_reshapes(const Node& node) {
-  if (node.op != Op::BroadcastInDim) return node.op == Op::Reshape;
+  if (node.op != Op::BroadcastInDim) return node.op == Op::Reshape || is_fence(node.op);
   return node.type().size() == node.operands[0].type().size() &&
          std::ranges::is_sorted(node.attributes.ints("broadcast_dimensions"));
 }

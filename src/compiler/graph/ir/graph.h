@@ -113,6 +113,11 @@ Op combiner_op(const Region& region);
 // Whether the node's result is its operand's elements in their order, in another shape.
 bool only_reshapes(const Node& node);
 
+// Whether a DotGeneral or a Convolution sums in a wider type than its operands'.
+inline bool has_narrow_operands(const Node& node) {
+  return bit_width(node.operands[0].dtype()) < bit_width(node.type().dtype);
+}
+
 // Visits each node of the region in order, and after each node those of its own regions.
 void walk(const Region& region, const std::function<void(Node&)>& visit);
 

@@ -136,6 +136,9 @@ std::vector<OpInfo> make_table() {
     {Op::Case, "case", Other, 1, kIntegers, {}, kAny, kAny},
     {Op::CustomCall, "custom_call", Other, kAny, kAnything, custom_call, kAny},
 
+    {Op::Barrier, "canter.barrier", View, 1, kTensors, {integer("id")}},
+    {Op::Materialize, "canter.materialize", View, 1},
+    {Op::Undefined, "canter.undefined", Source, 0},
     {Op::Scan, "canter.scan", Other, kAny, kTensors, {integer("dimension"), flag("reverse")}, kAny, 1},
     {Op::Unpack, "canter.unpack", Other, 1, kIntegers},
 

@@ -21,9 +21,12 @@ enum class Op : uint8_t {
   DynamicUpdateSlice, Scatter, Reduce, ReduceWindow, SelectAndScatter, DotGeneral, Convolution,
   While, Case, CustomCall,
 
-  // Canter's own, made by the optimiser.
-  Scan,    // Running reduction of n operands from n scalars along "dimension", backwards if "reverse".
-  Unpack,  // The i4 or u4 tensor that a flat u8 tensor holds two to a byte.
+  // Canter's own.
+  Barrier,      // One operand of an optimization_barrier. Its "id" keeps it from being shared with another.
+  Materialize,  // Its operand, in memory in row-major order and not fused into its users.
+  Undefined,    // An array with any contents.
+  Scan,         // Running reduction of n operands from n scalars along "dimension", backwards if "reverse".
+  Unpack,       // The i4 or u4 tensor that a flat u8 tensor holds two to a byte.
 
   // Decomposed by the passes.
   AfterAll, BatchNormGrad, BatchNormInference, BatchNormTraining, Call, Cholesky, Clamp, Complex, Composite, Fft,
@@ -85,6 +88,9 @@ std::optional<Op> find_op(std::string_view name);
 
 // The attribute of this name in the op's row, or null.
 const AttributeInfo* find_attribute(Op op, std::string_view name);
+
+// Whether the op only hands on its operand, past which nothing is merged or fused.
+inline bool is_fence(Op op) { return op == Op::Barrier || op == Op::Materialize; }
 
 inline bool is_core(Op op) { return op <= Op::Unpack; }
 

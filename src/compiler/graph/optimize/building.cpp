@@ -8,14 +8,6 @@ Region copy_region(Builder& builder, const Region& region) {
   });
 }
 
-Value stored(Builder& builder, Value value) {
-  return builder.op(Op::Reshape, {value}, value.type(), {{"stored", true}});
-}
-
-Value undefined(Builder& builder, const Type& type) {
-  return builder.op(Op::Constant, {}, type, {{"value", Literal::splat(type, 0)}, {"undefined", true}});
-}
-
 std::unordered_map<Value, int, ValueHash> count_uses(const Region& body) {
   std::unordered_map<Value, int, ValueHash> uses;
   const auto count = [&](const Values& values) {

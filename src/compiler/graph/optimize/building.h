@@ -9,11 +9,8 @@ namespace canter {
 
 Region copy_region(Builder& builder, const Region& region);
 
-// The same value, which is written to memory in its own shape's order and not fused into its users.
-Value stored(Builder& builder, Value value);
-
-// An array with any contents.
-Value undefined(Builder& builder, const Type& type);
+inline Value materialize(Builder& builder, Value value) { return builder.op(Op::Materialize, {value}, value.type()); }
+inline Value undefined(Builder& builder, const Type& type) { return builder.op(Op::Undefined, {}, type); }
 
 // How often each value in `body` is an operand or a region's result, at any depth. Unused values are left out.
 std::unordered_map<Value, int, ValueHash> count_uses(const Region& body);

@@ -58,7 +58,7 @@ void copy_operand(Builder& builder, Node& dot, size_t number, bool k_last) {
   const Ints rest =
       k_last ? concatenated(operand.free, operand.contracting) : concatenated(operand.contracting, operand.free);
   const Ints order = concatenated(operand.batch, rest);
-  dot.operands[number] = stored(builder, builder.transpose(operand.value, order));
+  dot.operands[number] = materialize(builder, builder.transpose(operand.value, order));
   const auto moved = [&](Ints dimensions) {
     for (int64_t& dimension : dimensions) dimension = position(order, dimension);
     return dimensions;
@@ -73,7 +73,7 @@ std::optional<Values> lay_out(Builder& builder, Node& dot) {
   const size_t small = operands[0].value.type().size() < operands[1].value.type().size() ? 0 : 1;
   const int64_t columns = operands[small].size_of(operands[small].free);
   const int64_t rows = operands[1 - small].size_of(operands[1 - small].free);
-  if (k < kLongRun || rows < kWorthCopying || dot.attributes.flag("pairs")) return std::nullopt;
+  if (k < kLongRun || rows < kWorthCopying) return std::nullopt;
 
   // With a few columns, vectors run across them if they fill one, and otherwise along K if that is long.
   if (columns <= kFewColumns) {
@@ -88,7 +88,7 @@ std::optional<Values> lay_out(Builder& builder, Node& dot) {
   if (columns < kWorthCopying || std::ranges::none_of(operands, is_scattered)) return std::nullopt;
   copy_operand(builder, dot, 0, true);
   copy_operand(builder, dot, 1, false);
-  return Values{stored(builder, builder.op(Op::DotGeneral, dot.operands, dot.type(), dot.attributes))};
+  return Values{materialize(builder, builder.op(Op::DotGeneral, dot.operands, dot.type(), dot.attributes))};
 }
 
 }  // namespace

@@ -33,7 +33,7 @@ void optimize(Module& module, const Target& target, Dump& dump) {
       if (pass.suits_target && has_any(module, pass.ops)) run_pass(dump, pass.name, module, pass.run);
     }
   };
-  const auto pair_bf16 = [&](Module& it) { pair_bfloats(it, /*spare_dequantised=*/target.int8_activations); };
+  const auto widen = [&](Module& it) { widen_accumulation(it, target); };
   const int64_t busy_lines = target.tuning.busy_scan_lines;
   const auto block_scans = [&](Module& it) { block_scans_of_few_lines(it, busy_lines); };
 
@@ -47,14 +47,13 @@ void optimize(Module& module, const Target& target, Dump& dump) {
       {"expand-ffts", expand_ffts, {CustomCall}, !target.shares_host_memory},
       {"find-arg-extremes", find_arg_extremes, {Reduce}},
       {"lower-select-and-scatter", lower_select_and_scatter, {SelectAndScatter}},
-      {"pair-integers", pair_integers, {DotGeneral, Convolution}, target.has(kDotI16)},
-      {"pair-bfloats", pair_bf16, {DotGeneral, Convolution}, target.has(kDotBf16)},
-      {"widen-accumulation", widen_accumulation, {DotGeneral, Convolution, Reduce, ReduceWindow, Scan, Scatter}},
+      {"widen-accumulation", widen, {DotGeneral, Convolution, Reduce, ReduceWindow, Scan, Scatter}},
       {"block-formula-scans", block_formula_scans, {Scan}},
       {"block-scans", block_scans, {Scan}, busy_lines > 0},
       {"lower-convolutions", lower_convolutions, {Convolution}},
       {"lay-out-operands", lay_out_operands, {DotGeneral}},
       {"split-reductions", split_reductions, {Reduce, DotGeneral}},
+      {"lay-out-pairs", lay_out_pairs, {DotGeneral, Convolution}},
       {"choose-updates", choose_updates, {Scatter, DynamicUpdateSlice}},
       {"rewrite-updates", rewrite_updates, {Scatter, DynamicUpdateSlice}},
       {"hoist-invariants", hoist_invariants, {While}},
@@ -63,7 +62,6 @@ void optimize(Module& module, const Target& target, Dump& dump) {
   run({
       {"skip-overwritten-inits", skip_overwritten_inits, {While}},
       {"concatenate-in-place", concatenate_in_place, {Concatenate}},
-      {"count-trips", count_trips, {While}},
   });
 }
 

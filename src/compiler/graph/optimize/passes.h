@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/graph/legalize/passes.h"
+#include "compiler/target/target.h"
 
 namespace canter {
 
@@ -32,15 +33,9 @@ void find_arg_extremes(Module& module);
 // Becomes a ReduceWindow that finds each window's choice, and a sum over the windows that cover each element.
 void lower_select_and_scatter(Module& module);
 
-// A GEMM of narrow integers takes them two to a word, and gets the flag "pairs".
-void pair_integers(Module& module);
-
-// The same for bf16s, at the default precision: the instruction takes subnormal numbers for zeros.
-// `spare_dequantised` leaves products with quantised weights to the int8 schedule, which is faster still.
-void pair_bfloats(Module& module, bool spare_dequantised);
-
-// Sums of narrow floats run in f32, and contractions in their result's type or a wider one.
-void widen_accumulation(Module& module);
+// Sums of narrow floats run in f32, and contractions in their result's type or a wider one. A contraction's operands
+// get that type too, unless a dot instruction of the target takes narrower ones.
+void widen_accumulation(Module& module, const Target& target);
 
 // A long Scan by a formula is done in blocks, which round less and run side by side.
 void block_formula_scans(Module& module);
@@ -57,6 +52,9 @@ void lay_out_operands(Module& module);
 // A long reduction is done in parts, which threads can share and which round less.
 void split_reductions(Module& module);
 
+// Lays out the narrow operands of a contraction so that a GEMM can read two neighbours along K as one word.
+void lay_out_pairs(Module& module);
+
 // A choice between an array and an update of it becomes an update that changes nothing where it is not chosen.
 void choose_updates(Module& module);
 
@@ -72,8 +70,5 @@ void concatenate_in_place(Module& module);
 
 // A carry whose every row a counted loop replaces unread, as the results of jax.lax.scan are, starts undefined.
 void skip_overwritten_inits(Module& module);
-
-// Gives each loop whose length is known the attribute "trips".
-void count_trips(Module& module);
 
 }  // namespace canter

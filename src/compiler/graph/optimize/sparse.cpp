@@ -97,6 +97,7 @@ std::optional<Updates> SparseValues::updates_of(Builder& builder, const Node& no
       if (surrounds_with_zeros(node)) return Updates{{&node, operands[0]}};
       break;
     case Op::Reshape:
+    case Op::Barrier:
     case Op::BroadcastInDim:
       if (first != nullptr && only_reshapes(node)) return *first;
       break;

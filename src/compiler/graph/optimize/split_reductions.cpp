@@ -56,7 +56,7 @@ std::optional<Values> split_reduce(Builder& builder, const Node& node) {
                 identity);
     second.push_back(dimension + 1);
   }
-  const Value partial = stored(builder, builder.reduce(op, parts, identity, first));
+  const Value partial = materialize(builder, builder.reduce(op, parts, identity, first));
   return Values{builder.reduce(op, partial, node.operands[1], second)};
 }
 
@@ -70,11 +70,12 @@ std::optional<Values> split_dot(Builder& builder, const Node& node) {
   if (extent == 1 || (extent % length != 0 && node.type().size() > 64)) return std::nullopt;
 
   const Value zero = builder.splat({node.type().dtype, {}}, 0);
+  const Value filler = builder.splat({node.operands[0].dtype(), {}}, 0);
   Values operands;
   Attributes attributes = node.attributes;
   for (const std::string side : {"lhs", "rhs"}) {
     const Ints& summed = node.attributes.ints(side + "_contracting_dimensions");
-    operands.push_back(cut(builder, node.operands[operands.size()], summed[0], length, zero));
+    operands.push_back(cut(builder, node.operands[operands.size()], summed[0], length, filler));
     attributes.set(side + "_contracting_dimensions", after_cut(summed, summed[0]));
     attributes.set(
         side + "_batching_dimensions",
@@ -82,7 +83,7 @@ std::optional<Values> split_dot(Builder& builder, const Node& node) {
   }
   const Type type(node.type().dtype, concatenated({(extent + length - 1) / length}, node.type().shape));
   return Values{
-      builder.reduce(Op::Add, stored(builder, builder.op(Op::DotGeneral, operands, type, attributes)), zero, {0})};
+      builder.reduce(Op::Add, materialize(builder, builder.op(Op::DotGeneral, operands, type, attributes)), zero, {0})};
 }
 
 }  // namespace

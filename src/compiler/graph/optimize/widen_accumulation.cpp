@@ -1,6 +1,7 @@
 #include <unordered_map>
 
 #include "compiler/graph/optimize/combiners.h"
+#include "compiler/graph/optimize/dot_instructions.h"
 #include "compiler/graph/optimize/passes.h"
 
 namespace canter {
@@ -59,12 +60,14 @@ std::optional<Region> widened_combiner(Builder& builder, const Node& node) {
 
 }  // namespace
 
-void widen_accumulation(Module& module) {
-  rewrite(module, [](Builder& builder, Node& node) -> std::optional<Values> {
+void widen_accumulation(Module& module, const Target& target) {
+  rewrite(module, [&](Builder& builder, Node& node) -> std::optional<Values> {
     const bool contracts = node.op == Op::DotGeneral || node.op == Op::Convolution;
     const bool scatters = node.op == Op::Scatter;
     const bool combines = scatters || node.op == Op::Reduce || node.op == Op::ReduceWindow || node.op == Op::Scan;
     if (!contracts && !combines) return std::nullopt;
+    if (std::optional<Values> narrow = contracts ? with_dot_instruction(builder, node, target) : std::nullopt)
+      return narrow;
     const DType dtype = node.type().dtype;
     const DType wide = contracts ? contraction_type(node.operands[0].dtype(), dtype) : DType::F32;
     std::vector<Region> regions;

@@ -98,7 +98,9 @@ Types apply_rules(const Node& node) {
     case RngBitGenerator: case TriangularSolve:
       return rules::numerical(node);
     case CustomCall: return rules::custom_call(node);
-    case Call: case Composite: case ShardingGroup: case Parameter: case Scan: case Unpack: return node.types;
+    case Barrier: case Materialize: return types_of(node.operands);
+    case Call: case Composite: case ShardingGroup: case Parameter: case Undefined: case Scan: case Unpack:
+      return node.types;
     default: return rules::elementwise(node);
   }
   // clang-format on

@@ -26,12 +26,12 @@ Value constant_like(Builder& builder, const Node& node) {
                                                                 : node.attributes.real("value"));
 }
 
-// Each operand passes through a reshape of its own that nothing merges, and that fusion stops at. What
+// Each operand passes through a Barrier of its own that nothing merges, and that fusion stops at. What
 // jax.checkpoint computes again is then not shared with the first computation, whose results would have to be kept.
 Values barrier(Builder& builder, const Node& node) {
   Values results = node.operands;
   for (Value& x : results) {
-    if (x.type().size() > 1) x = builder.op(Op::Reshape, {x}, x.type(), {{"barrier", int64_t{node.id}}});
+    if (x.type().size() > 1) x = builder.op(Op::Barrier, {x}, x.type(), {{"id", int64_t{node.id}}});
   }
   return results;
 }

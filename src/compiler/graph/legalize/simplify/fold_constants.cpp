@@ -54,7 +54,7 @@ void fold_constants(Node& node) {
   if (first == nullptr) return;
   const OpKind kind = info(node.op).kind;
   const bool reads_first_only = kind == OpKind::View || node.op == Op::DynamicSlice || node.op == Op::Gather;
-  if (node.op == Op::Reshape || (reads_first_only && first->is_splat())) {
+  if (node.op == Op::Reshape || is_fence(node.op) || (reads_first_only && first->is_splat())) {
     become_constant(node, first->with_type(node.type()));
     return;
   }

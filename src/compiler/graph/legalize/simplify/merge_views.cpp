@@ -12,10 +12,6 @@ void become(Node& node, Op op, Value operand, Attributes attributes = {}) {
   node.attributes = std::move(attributes);
 }
 
-bool is_barrier(const Node& node) {
-  return node.op == Op::Reshape && (node.attributes.find("barrier") != nullptr || node.attributes.flag("stored"));
-}
-
 void merge_slices(Node& node, const Node& inner) {
   Ints start = node.attributes.ints("start_indices");
   Ints strides = node.attributes.ints("strides");
@@ -67,7 +63,7 @@ void make_slice_static(Node& node) {
 
 void merge_with_operand(Node& node) {
   const Node& inner = *node.operands[0].node;
-  if (is_barrier(inner)) return;
+  if (is_fence(inner.op)) return;
   const bool is_scalar_broadcast = inner.op == Op::BroadcastInDim && inner.operands[0].shape().empty();
   if (is_scalar_broadcast) {
     become(node, Op::BroadcastInDim, inner.operands[0], {{"broadcast_dimensions", Ints()}});
@@ -109,7 +105,7 @@ bool moves_nothing(const Node& node) {
 }  // namespace
 
 Value merge_views(Node& node) {
-  if (is_barrier(node)) return {};
+  if (is_fence(node.op)) return {};
   if (node.op == Op::DynamicUpdateSlice && node.operands[1].shape() == node.type().shape) return node.operands[1];
   if (node.op == Op::DynamicSlice) make_slice_static(node);
   if (info(node.op).kind == OpKind::View) merge_with_operand(node);

@@ -1,0 +1,14 @@
+// Which contractions are left to a target's dot instructions.
+#pragma once
+
+#include <optional>
+
+#include "compiler/graph/ir/builder.h"
+#include "compiler/target/target.h"
+
+namespace canter {
+
+// The contraction with operands and sums in the types of a dot instruction, if the target has one that suits it.
+std::optional<Values> with_dot_instruction(Builder& builder, const Node& contraction, const Target& target);
+
+}  // namespace canter
