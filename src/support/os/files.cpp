@@ -41,8 +41,9 @@ MappedFile::MappedFile(const std::string& path) : descriptor_(open(path.c_str(),
 std::shared_ptr<std::byte> MappedFile::copy_on_write(std::span<const std::byte> part) const {
   const auto offset = static_cast<uint64_t>(part.data() - mapping_.get());
   const uint64_t lead = offset % page_bytes();
-  const auto pages = map(descriptor_.number, offset - lead, lead + part.size(), PROT_READ | PROT_WRITE);
-  return {pages, pages.get() + lead};
+  auto pages = map(descriptor_.number, offset - lead, lead + part.size(), PROT_READ | PROT_WRITE);
+  std::byte* start = pages.get() + lead;
+  return {std::move(pages), start};
 }
 
 bool MappedFile::was_replaced(const std::string& path) const {
