@@ -5,12 +5,12 @@ import warnings
 
 PLATFORM = "canter"
 VULKAN_PLATFORM = "canter_vulkan"
-TESTED_VERSIONS = ("0.10.2", "0.12.1")
+TESTED_VERSIONS = ("0.10.2", "0.12.1", "0.12.2")
 
 
 def _warn_if_untested(version: str) -> None:
     if version not in TESTED_VERSIONS:
-        warnings.warn(f"Canter is tested with jax {' and '.join(TESTED_VERSIONS)}, not with {version}.", stacklevel=2)
+        warnings.warn(f"Canter is tested with jax {', '.join(TESTED_VERSIONS)}, but not with {version}.", stacklevel=2)
 
 
 def initialize() -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import socket
-import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -68,11 +67,23 @@ def _find_lapack(name: str) -> object | None:
     return None
 
 
+class _ListedBackend:
+    """A backend under the name of a platform that JAX's persistent cache accepts."""
+
+    platform = "cpu"
+
+    def __init__(self, backend: Any) -> None:
+        self._backend = backend
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._backend, name)
+
+
 def _allow_persistent_cache(platform: str) -> None:
     original = compilation_cache.is_cache_used
 
     def is_cache_used(backend: Any) -> bool:
-        listed: Any = types.SimpleNamespace(platform="cpu")
+        listed: Any = _ListedBackend(backend)
         return original(listed if backend.platform == platform else backend)
 
     compilation_cache.is_cache_used = is_cache_used
