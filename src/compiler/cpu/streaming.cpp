@@ -4,8 +4,10 @@
 //   parallel for each strip of columns:      // Its accumulators stay in the first-level cache.
 //     for each few rows:
 //       for each vector of the strip:  accumulators[column] += those rows
+//       after each block of rows of a long sum:  move the accumulators into compensated totals
 //     run the epilogue on the strip
 #include <algorithm>
+#include <ranges>
 
 #include "compiler/cpu/schedule.h"
 #include "compiler/cpu/vector_cost.h"
@@ -24,6 +26,7 @@ constexpr int64_t kSkew = 16;                        // Keeps the copies' strips
 constexpr double kStreamedBytes = 256 * 1024;        // Less than this stays in cache however it is read.
 
 constexpr int64_t kLongestPlainSum = 4096;  // Rows. A longer sum of floats is compensated.
+constexpr int64_t kRowsInBlock = 256;       // Of such a sum, which are added plainly.
 
 // How many rows of nibbles one step of the reduction reads, if it is unrolled down them.
 int64_t rows_in_step(Expr term, Expr column) {
@@ -89,9 +92,11 @@ std::optional<Procedure> schedule_streaming(const Kernel& kernel, const std::vec
   place.push_back(column);
   strip_shape.push_back(width + kSkew);
   Procedure procedure(kernel.pool, kernel.buffer_count, {"streaming"});
-  const int accumulators = procedure.add_scratch(product(strip_shape) * bytes_of(reduce->type));
   const Expr position = kernel::flatten(pool, place, strip_shape);
-  const Expr so_far = load(accumulators, reduce->type, product(strip_shape), position, true);
+  const auto add_strip = [&] { return procedure.add_scratch(product(strip_shape) * bytes_of(reduce->type)); };
+  const auto read = [&](int buffer) { return load(buffer, reduce->type, product(strip_shape), position, true); };
+  const int accumulators = add_strip();
+  const Expr so_far = read(accumulators);
 
   const Expr row_var = reduction.vars.back();
   const Pieces rows(row_var, steps_at_once(row_var.extent(), copies, rows_in_step(reduction.values[0], vector->var)));
@@ -99,24 +104,10 @@ std::optional<Procedure> schedule_streaming(const Kernel& kernel, const std::vec
   kernel::Substitution localize(vector->var, strip.start + column);
   for (size_t i = 0; i < outer.size(); ++i) localize.set(outer[i], digits[i]);
   localize.set(row_var, rows.start + row);
-  localize.set(result(reduce, 0, reduce->type), so_far);
   const Expr term = select(rows.is_fresh(row), localize(with_prefetch(reduction.values[0], row_var, rows.size)),
                            identity_of(reduction.op, pool, reduce->type));
-  const auto with_rows = [&](Expr init) {
-    return rows.size == 1 ? binary(reduction.op, init, term)
-                          : result(kernel::reduce(reduction.op, {row}, {init}, {term}), 0, reduce->type);
-  };
-  const Expr always = pool.boolean(true);
-  kernel::Stores start = {{accumulators, position, localize(reduction.inits[0]), always}};
-  kernel::Stores advance = {{accumulators, position, with_rows(so_far), always}};
-  if (reduction.op == Kind::Add && is_real(reduce->type) && reduction.points() > kLongestPlainSum) {
-    const int errors = procedure.add_scratch(product(strip_shape) * bytes_of(reduce->type));
-    const kernel::Compensated before = {so_far, load(errors, reduce->type, product(strip_shape), position, true)};
-    const kernel::Compensated after =
-        kernel::combine_compensated(Kind::Add, before, with_rows(so_far.like(-0.0)), target.cpu.has_fma);
-    start.push_back({errors, position, so_far.like(0), always});
-    advance = {{accumulators, position, after.total, always}, {errors, position, after.error, always}};
-  }
+  const Expr with_rows = rows.size == 1 ? binary(reduction.op, so_far, term)
+                                        : result(kernel::reduce(reduction.op, {row}, {so_far}, {term}), 0, reduce->type);
 
   auto nest = [&](const kernel::Stores& stores, bool unrolled, bool once) {
     std::vector<Loop> all = inner;
@@ -124,10 +115,33 @@ std::optional<Procedure> schedule_streaming(const Kernel& kernel, const std::vec
     all.push_back({column, vector->lanes, unrolled ? vector->copies : 1});
     return build_nest(target, all, stores, {.once = once}).loops();
   };
+  const auto set = [&](int buffer, Expr value) { return kernel::Store{buffer, position, value, pool.boolean(true)}; };
+  kernel::Stores start = {set(accumulators, localize(reduction.inits[0]))};
+  Block sweep = nest({set(accumulators, with_rows)}, true, false);
+  Expr answer = so_far;
+
+  Exprs counters(reduction.vars.begin(), reduction.vars.end());
+  counters.back() = rows.number;
+  Ints trips;
+  for (Expr counter : counters) trips.push_back(counter.extent());
+  if (reduction.op == Kind::Add && is_real(reduce->type) && reduction.points() > kLongestPlainSum) {
+    const int totals = add_strip();
+    const int errors = add_strip();
+    const Expr zero = so_far.like(-0.0);
+    const kernel::Compensated before = {read(totals), read(errors)};
+    const kernel::Compensated after = kernel::combine_compensated(Kind::Add, before, so_far, target.cpu.has_fma);
+    const Expr steps_before = kernel::flatten(pool, counters, trips);
+    const Expr ends_block = in_range(floor_mod(steps_before + 1, kRowsInBlock / rows.size), 1);
+    const kernel::Stores hand_on = {set(totals, after.total), set(errors, after.error), set(accumulators, zero)};
+    sweep.push_back(if_then(ends_block, {scope(nest(hand_on, false, false))}));
+    start.insert(start.end(), {set(totals, zero), set(errors, so_far.like(0))});
+    answer = before.total + (so_far - before.error);
+  }
+  for (Expr counter : std::views::reverse(counters)) sweep = for_all(counter, std::move(sweep));
+
   Block body = nest(start, false, false);
-  Block sweep = for_all(rows.number, nest(advance, true, false));
-  for (size_t i = reduction.vars.size() - 1; i-- > 0;) sweep = for_all(reduction.vars[i], std::move(sweep));
   append(body, std::move(sweep));
+  localize.set(result(reduce, 0, reduce->type), answer);
   kernel::Stores stores = substitute(kernel.stores, localize);
   for (kernel::Store& store : stores)
     store.guard = kernel.in_place ? store.guard & strip.is_fresh(column) : store.guard;

@@ -315,7 +315,11 @@ class Emitter {
       b = builder_.CreateVectorSplat(1, b);
     }
     if (node->lanes == 1) return builder_.CreateExtractElement(node->ints[0] < lanes ? a : b, node->ints[0] % lanes);
-    return builder_.CreateShuffleVector(a, b, std::vector<int>(node->ints.begin(), node->ints.end()));
+    Value* shuffled = builder_.CreateShuffleVector(a, b, std::vector<int>(node->ints.begin(), node->ints.end()));
+    // LLVM searches a tree of shuffles for a shorter one, at great cost, and a transpose has none. A fence stops that.
+    const bool is_in_tree = node[0] != node[1] && node[0].is(Kind::Shuffle) && node[1].is(Kind::Shuffle);
+    if (!is_in_tree || !shuffled->getType()->isFPOrFPVectorTy()) return shuffled;
+    return builder_.CreateArithmeticFence(shuffled, shuffled->getType());
   }
 
   // The part that changes least is summed first, outside the loops that do not change it.
