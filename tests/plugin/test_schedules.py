@@ -150,8 +150,9 @@ CASES = {
         normal(*[6] * 6),
         normal(6, 7, 6, 5, 6),
     ),
+    "a column's sum, transposed": (lambda x: (x - x.sum(0)).T, normal(1003, 129)),
     "complex products": (
-        lambda a, b: (a @ b, b.T @ a.T, a.T @ a[:, 0]),
+        lambda a, b: (a @ b, b.T @ a.T, a.T @ a[:, 0], b @ b.T, b[:7] @ b.T),
         normal(101, 90, dtype=np.complex64),
         normal(90, 5, dtype=np.complex64),
     ),
@@ -193,6 +194,7 @@ SCHEDULES = {
     "convolution, grouped": "gemm",
     "tall product": "gemm",
     "thin, by rows": "streaming",
+    "a column's sum, transposed": "general",  # Streaming would repeat the sum for each row.
     "8 columns, K of 403": "few-columns",
     "blocks of 3 by 3": "short-rows",
     "attention": "chain",

@@ -37,7 +37,7 @@ class ScanBuilder {
         scan_(std::exchange(terms_.value, terms_.value[1])),
         op_(static_cast<Kind>(scan_->imm)),
         init_(kernel::Substitution(loops_[serial].var, pool_.index(0))(scan_[0])),
-        compensates_(needs_compensation(scan_, loops_[serial].var.extent())) {}
+        compensates_(needs_compensation(scan_, kernel::ceil_div(loops_[serial].var.extent(), loops_[serial].lanes))) {}
 
   Nest along() && {
     Loop& step = loops_.back();

@@ -73,6 +73,7 @@ std::optional<Procedure> schedule_streaming(const Kernel& kernel, const std::vec
       place.push_back(loop.var);
       strip_shape.push_back(loop.copies);
     } else {
+      if (!reduce.uses(loop.var)) return std::nullopt;  // Each of its steps would repeat the reduction.
       outer.push_back(loop.var);
       counts.push_back(loop.var.extent());
     }
@@ -106,8 +107,9 @@ std::optional<Procedure> schedule_streaming(const Kernel& kernel, const std::vec
   localize.set(row_var, rows.start + row);
   const Expr term = select(rows.is_fresh(row), localize(with_prefetch(reduction.values[0], row_var, rows.size)),
                            identity_of(reduction.op, pool, reduce->type));
-  const Expr with_rows = rows.size == 1 ? binary(reduction.op, so_far, term)
-                                        : result(kernel::reduce(reduction.op, {row}, {so_far}, {term}), 0, reduce->type);
+  const Expr with_rows = rows.size == 1
+                             ? binary(reduction.op, so_far, term)
+                             : result(kernel::reduce(reduction.op, {row}, {so_far}, {term}), 0, reduce->type);
 
   auto nest = [&](const kernel::Stores& stores, bool unrolled, bool once) {
     std::vector<Loop> all = inner;

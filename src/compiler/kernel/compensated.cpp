@@ -5,7 +5,7 @@
 namespace canter::kernel {
 namespace {
 
-constexpr int64_t kLongestPlainScan = 16;  // Elements. Up to here a plain sum is about as good as a pairwise one.
+constexpr int64_t kLongestPlainScan = 16;  // Steps. Up to here a plain sum is about as good as a pairwise one.
 
 // The error of an infinite total is NaN, which must not spread to the totals after it.
 Expr finite_or_zero(Expr error) { return select(unary(Kind::Abs, error) < error.like(INFINITY), error, error.like(0)); }
@@ -28,8 +28,8 @@ Expr product_excess(Expr a, Expr b, Expr product, bool has_fma) {
 
 }  // namespace
 
-bool needs_compensation(Expr node, int64_t length) {
-  if (!node.is(Kind::Scan) || !is_real(node->type) || length <= kLongestPlainScan) return false;
+bool needs_compensation(Expr node, int64_t steps) {
+  if (!node.is(Kind::Scan) || !is_real(node->type) || steps <= kLongestPlainScan) return false;
   const auto op = static_cast<Kind>(node->imm);
   return op == Kind::Add || op == Kind::Mul;
 }

@@ -5,8 +5,8 @@
 
 namespace canter::kernel {
 
-// Whether `node` is a Scan whose rounding errors would pile up over `length` elements.
-bool needs_compensation(Expr node, int64_t length);
+// Whether `node` is a Scan whose rounding errors would pile up over `steps`, each of an element or a vector.
+bool needs_compensation(Expr node, int64_t steps);
 
 // The exact value is close to `total - error`.
 struct Compensated {

@@ -34,6 +34,13 @@ Value pairs_of(Value x, int64_t index) {
 
 Value interleave(Builder& builder, Value re, Value im) {
   if (const Value pairs = pairs_of(re, 0); pairs && pairs == pairs_of(im, 1)) return pairs;
+  // A transpose of the pairs is a view, which a dot reads in place.
+  if (re.node->op == Op::Transpose && im.node->op == Op::Transpose) {
+    const Ints& permutation = re.node->attributes.ints("permutation");
+    const Value pairs = pairs_of(re.node->operands[0], 0);
+    if (pairs && pairs == pairs_of(im.node->operands[0], 1) && permutation == im.node->attributes.ints("permutation"))
+      return builder.transpose(pairs, concatenated(permutation, {re.type().rank()}));
+  }
   const Ints column = concatenated(re.shape(), {1});
   return builder.concatenate({builder.reshape(re, column), builder.reshape(im, column)}, re.type().rank());
 }
@@ -124,16 +131,24 @@ class Splitter {
     return {product(a.re, b.re) - product(a.im, b.im), product(a.re, b.im) + product(a.im, b.re)};
   }
 
-  // Whether one operand of a dot is so much the smaller that doubling it costs little.
-  bool is_lopsided() const {
-    const auto [least, most] = std::minmax({node_.operands[0].type().size(), node_.operands[1].type().size()});
-    return most >= kLopsided * least && std::ranges::all_of(node_.operands, holds_complex, &Value::type);
+  // The operand of a dot that is so much smaller than the other, or than the result, that doubling it costs little.
+  std::optional<size_t> small_operand() const {
+    if (!std::ranges::all_of(node_.operands, holds_complex, &Value::type)) return std::nullopt;
+    const int64_t lhs = node_.operands[0].type().size();
+    const int64_t rhs = node_.operands[1].type().size();
+    if (std::max(lhs, node_.type().size()) >= kLopsided * rhs) return 1;
+    if (std::max(rhs, node_.type().size()) >= kLopsided * lhs) return 0;
+    return std::nullopt;
   }
 
-  // One real dot that also sums over the larger operand's two parts, so that this is read once, as it lies. Each
-  // element of the smaller becomes the 2 x 2 matrix that multiplies by it.
-  Complex interleaved_dot() {
-    const size_t small = node_.operands[0].type().size() < node_.operands[1].type().size() ? 0 : 1;
+  Complex dot() {
+    const std::optional<size_t> small = small_operand();
+    return small ? interleaved_dot(*small) : contraction();
+  }
+
+  // One real dot that also sums over the other operand's two parts, so that this is read once, as it lies, and the
+  // result is written once. Each element of the small one becomes the 2 x 2 matrix that multiplies by it.
+  Complex interleaved_dot(size_t small) {
     const Complex z = operand(small);
     const Complex large = operand(1 - small);
     Values operands(2);
@@ -183,7 +198,7 @@ class Splitter {
         const Expr first = compare(node_.op == Op::Maximum ? "GE" : "LE", a, operand(1)) | is_nan(a.re) | is_nan(a.im);
         return select(first, a, operand(1));
       }
-      case Op::DotGeneral: return is_lopsided() ? interleaved_dot() : contraction();
+      case Op::DotGeneral: return dot();
       case Op::Convolution: return contraction();
       case Op::Add:
       case Op::Subtract:
