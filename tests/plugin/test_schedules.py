@@ -151,6 +151,7 @@ CASES = {
         normal(6, 7, 6, 5, 6),
     ),
     "a column's sum, transposed": (lambda x: (x - x.sum(0)).T, normal(1003, 129)),
+    "transposes of few rows": (lambda a, b: (a.T * 2, b.T * 2), normal(1003, 10), normal(1003, 15)),
     "complex products": (
         lambda a, b: (a @ b, b.T @ a.T, a.T @ a[:, 0], b @ b.T, b[:7] @ b.T),
         normal(101, 90, dtype=np.complex64),
@@ -220,6 +221,19 @@ def test_agrees_with_xla(name, cpu, monkeypatch):
     monkeypatch.setenv("CANTER_CPU", cpu)
     function, *arguments = CASES[name]
     assert_agrees(lambda *xs: function(*xs), *arguments, tolerance=3e-5)
+
+
+@pytest.mark.parametrize("cpu", cpus())
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.float32, np.int64, np.float64])
+@pytest.mark.parametrize("count", [3, 10, 31, 64])
+def test_a_gather_from_few_places(count, dtype, cpu, monkeypatch, x64):
+    monkeypatch.setenv("CANTER_CPU", cpu)
+
+    def gathers(x, rows, i):
+        return jnp.take_along_axis(x, i, 1), x[5][i], x[-1][i], jnp.take_along_axis(rows, i[:, None] % 3, 1)
+
+    x, rows = (integers(-99, 99, *shape).astype(dtype) for shape in ((301, count), (301, 3, 37)))
+    assert_agrees(gathers, x, rows, integers(-count, count, 301, 37), tolerance=0)
 
 
 @pytest.mark.parametrize("constant", [False, True])

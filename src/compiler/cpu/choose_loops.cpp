@@ -121,7 +121,9 @@ class LoopChooser {
       const auto across = along(node[0]);
       if (across == loops_.end() || across->var.extent() < std::min(side, kFewestRows)) continue;
       vector->lanes = side;
-      across->copies = static_cast<int>(std::min<int64_t>(side, across->var.extent()));
+      // A second, overlapping block would go through the whole array again.
+      const int64_t rows = across->var.extent();
+      across->copies = static_cast<int>(rows < int64_t{2} * side ? rows : side);
       return true;
     }
     return false;

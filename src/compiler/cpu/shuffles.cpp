@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 
+#include "compiler/cpu/gathers.h"
 #include "compiler/kernel/index.h"
 
 namespace canter::cpu {
@@ -104,12 +105,6 @@ struct Pattern {
 
 bool is_contiguous(Expr index) { return stride_of_lanes(index) == 1; }
 
-Expr load_like(Expr load, Expr index) {
-  Exprs args(load->args.begin(), load->args.end());
-  args[0] = index;
-  return with_arguments(load, args);
-}
-
 Expr load_near(Expr load) {
   const Pattern pattern(load[0]);
   if (!pattern.base) return load;
@@ -123,7 +118,7 @@ Expr load_near(Expr load) {
   while (width / 2 >= span) width /= 2;
   Exprs vectors;
   for (int64_t start = 0; start < span; start += width) {
-    vectors.push_back(load_like(load, pattern.base + load.pool().lane(width) + (lowest + start)));
+    vectors.push_back(load_at(load, pattern.base + load.pool().lane(width) + (lowest + start)));
   }
   return pick(vectors, width, lanes_by(load->lanes, [&, from = lowest](int i) { return pattern.offsets[i] - from; }));
 }
@@ -219,7 +214,7 @@ kernel::ExprMap<Expr> transposed_loads(const Exprs& nodes) {
         Linear start(load[0]);
         start.constant +=
             i * start.extract([](const Linear::Term& term) { return term.atom->lanes > 1; }).terms[0].factor;
-        rows.push_back(splat(load_like(load, start.build() + load.pool().lane(load->lanes)), load->lanes));
+        rows.push_back(splat(load_at(load, start.build() + load.pool().lane(load->lanes)), load->lanes));
       }
       rows = transpose(rows);
       for (size_t i = 0; i < columns.size(); ++i) replacements[columns[i]] = rows[i];
@@ -323,7 +318,8 @@ Stores use_whole_vectors(const Stores& stores, const Target& target) {
     if (LoadView(node).prefetch_buffer) places = {args[0], args[1]};
     const Expr load = with_arguments(node, places);
     if (load.is(Kind::LoadNibble)) return unmasked_nibbles(load) & 15;
-    return load.is(Kind::Load) && load->lanes > 1 && !is_contiguous(load[0]) ? load_near(load) : load;
+    if (!load.is(Kind::Load) || load->lanes == 1 || is_contiguous(load[0])) return load;
+    return Pattern(load[0]).base ? load_near(load) : without_gather(load, target);
   });
   for (const auto& [load, column] : transposed_loads(nodes)) {
     // Its index is not rewritten, and so must hold no load that needs to be.

@@ -162,6 +162,7 @@ Value* emit_real(IRBuilderBase& builder, const Target& target, Expr node, const 
     case Kind::Min:
     case Kind::Max: return emit_extreme(builder, target, node, a, b);
     case Kind::Lookup:
+      if (node->type == Scalar::F64) return builder.CreateIntrinsic(intrinsic::x86_avx512_permvar_df_512, {}, args);
       return builder.CreateIntrinsic(
           node->lanes == 16 ? intrinsic::x86_avx512_permvar_sf_512 : intrinsic::x86_avx2_permps, {}, args);
     case Kind::Neg: return builder.CreateFNeg(a);
