@@ -152,6 +152,11 @@ CASES = {
     ),
     "a column's sum, transposed": (lambda x: (x - x.sum(0)).T, normal(1003, 129)),
     "transposes of few rows": (lambda a, b: (a.T * 2, b.T * 2), normal(1003, 10), normal(1003, 15)),
+    "scans of pairs": (lambda x: (x.cumsum(2), lax.cummax(x, 2, True), lax.cumprod(x, 0, True)), normal(2, 1003, 2)),
+    **{
+        f"argmin of {count}": (lambda x: (x.argmin(1), jnp.round(x).argmax(1)), normal(1003, count))
+        for count in (6, 8, 9, 31)
+    },
     "complex products": (
         lambda a, b: (a @ b, b.T @ a.T, a.T @ a[:, 0], b @ b.T, b[:7] @ b.T),
         normal(101, 90, dtype=np.complex64),

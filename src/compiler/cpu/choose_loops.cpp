@@ -147,14 +147,17 @@ class LoopChooser {
     int body = 0;
     for (Expr reduce : reductions_) {
       if (!reduce.uses(vector.var)) continue;
+      const kernel::Reduction reduction(reduce);
       const int size = kernel::code_size({reduce});
-      body += size;
+      // Copies must leave room to unroll a short reduction that runs in order, so that its loads become shuffles.
+      const bool unrolls = !reduction.is_simple() && reduction.points() <= kernel::kUnrolledPoints;
+      body += unrolls ? size * static_cast<int>(reduction.points()) : size;
       if (!cost_.own_var(reduce, vector.var, vector.lanes)) {
         across = true;
         continue;
       }
       // Each lane is then a copy of the reduction, and if that is long, a stream for the prefetcher to follow.
-      const int streams = kernel::Reduction(reduce).points() > 64 ? 8 : 16;
+      const int streams = reduction.points() > 64 ? 8 : 16;
       const auto most = static_cast<unsigned>(std::clamp(kRepeatedCode / (size * copies), 1, std::min(streams, room)));
       vector.lanes = std::min(vector.lanes, static_cast<int>(std::bit_floor(most)));
       return;

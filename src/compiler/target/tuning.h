@@ -25,6 +25,8 @@ struct Tuning {
 
   // Products per second with the bf16 dot instruction, if there is one, over those with f32 multiply-adds.
   double bf16_dot_speedup;
+  // Whether one access for each lane beats the gather and scatter instructions.
+  bool has_slow_gathers = false;
 };
 
 // Measured on two cores of Intel's Skylake. It also serves CPUs that nobody has measured, such as AArch64's.
@@ -43,6 +45,7 @@ constexpr Tuning kCpuTuning = {
 constexpr Tuning kZenTuning = [] {
   Tuning tuning = kCpuTuning;
   tuning.bf16_dot_speedup = 2;
+  tuning.has_slow_gathers = true;
   return tuning;
 }();
 

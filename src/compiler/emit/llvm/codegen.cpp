@@ -121,9 +121,11 @@ class Generator {
  public:
   Generator(const Target& target, Effort effort) {
     const auto level = effort == Effort::Quick ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Less;
+    std::string features = target.cpu.features;
+    if (target.tuning.has_slow_gathers) features += ",+prefer-no-gather,+prefer-no-scatter";
     machine_.reset(find_backend(target.cpu.triple)
-                       .createTargetMachine(triple_argument(target.cpu.triple), target.cpu.name, target.cpu.features,
-                                            {}, llvm::Reloc::PIC_, llvm::CodeModel::Small, level));
+                       .createTargetMachine(triple_argument(target.cpu.triple), target.cpu.name, features, {},
+                                            llvm::Reloc::PIC_, llvm::CodeModel::Small, level));
     context_.setDiscardValueNames(true);
     expect(!machine_->addPassesToEmitFile(passes_, stream_, nullptr, llvm::CodeGenFileType::ObjectFile),
            "LLVM writes objects");

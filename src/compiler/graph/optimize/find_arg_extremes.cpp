@@ -11,6 +11,10 @@ namespace {
 
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
+// Elements, from which two plain reductions beat one of pairs. That one would gather from rows too long to unroll.
+constexpr int64_t kShortestRow = 9;
+constexpr int64_t kShortestColumn = 32;
+
 // The results of a region that only compares its parameters and chooses among them; nothing if it does more.
 std::vector<double> run_choices(const Region& region, const std::vector<double>& arguments) {
   std::unordered_map<const Node*, double> values;
@@ -81,9 +85,10 @@ void find_arg_extremes(Module& module) {
       return std::nullopt;
     }
     const int64_t count = x.shape()[dimensions[0]];
+    const int64_t shortest = dimensions[0] + 1 == x.type().rank() ? kShortestRow : kShortestColumn;
     const double sign = is_identity(Op::Maximum, node.operands[2]) ? 1 : -1;
     const Op extreme = sign > 0 ? Op::Maximum : Op::Minimum;
-    if (count < 32 || count > INT32_MAX || !is_identity(extreme, node.operands[2]) ||
+    if (count < shortest || count > INT32_MAX || !is_identity(extreme, node.operands[2]) ||
         !picks_first_extreme(node.regions[0], sign, is_float(x.dtype()))) {
       return std::nullopt;
     }

@@ -79,7 +79,17 @@ class WindowLowering {
     return x.shape()[window.dimension] + window.low + window.high - window.size + 1;
   }
 
+  // This fuses, and needs no carry.
+  Value scan_pairs(Value x, int64_t dimension, bool reverse) {
+    const Value first = builder_.slice_along(x, dimension, reverse ? 1 : 0, reverse ? 2 : 1);
+    const Value second = builder_.slice_along(x, dimension, reverse ? 0 : 1, reverse ? 1 : 2);
+    const Value one = builder_.binary(op_, builder_.broadcast(init_, first.shape(), {}), first);
+    const Value both = builder_.binary(op_, one, second);
+    return builder_.concatenate(reverse ? Values{both, one} : Values{one, both}, dimension);
+  }
+
   Value scan(Value x, int64_t dimension, bool reverse) {
+    if (x.shape()[dimension] == 2) return scan_pairs(x, dimension, reverse);
     const Attributes attributes = {{"dimension", dimension}, {"reverse", reverse}};
     return builder_.node(Op::Scan, {x, init_}, {x.type()}, attributes, {builder_.combiner(op_, x.dtype())})->result();
   }
