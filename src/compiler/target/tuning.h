@@ -7,6 +7,20 @@
 
 namespace canter {
 
+// When attention is fused, so that its scores are never stored. See kernel/attention.h.
+struct AttentionTuning {
+  int64_t least_rows = 0;  // Queries that share their keys. 0 if the target has no schedule for attention.
+  int64_t least_keys = 0;
+  int64_t most_depth = 0;  // Elements in a query or a value.
+  // The size of all the scores from which fusing pays: where each is computed once, and where several kernels each
+  // compute it again, as in a gradient.
+  int64_t least_bytes = 0;
+  int64_t least_recomputed_bytes = 0;
+  // With fewer tiles of queries than this, the keys are split into parts that run side by side.
+  int64_t busy_tiles = 0;
+  int64_t tile_rows = 64;  // Queries in such a tile.
+};
+
 struct Tuning {
   // Fusion.
   double launch_operations;  // What one more kernel costs.
@@ -27,6 +41,8 @@ struct Tuning {
   double bf16_dot_speedup;
   // Whether one access for each lane beats the gather and scatter instructions.
   bool has_slow_gathers = false;
+
+  AttentionTuning attention = {};
 };
 
 // Measured on two cores of Intel's Skylake. It also serves CPUs that nobody has measured, such as AArch64's.
