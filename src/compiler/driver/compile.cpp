@@ -53,6 +53,7 @@ Backend backend_for(const CompileOptions& options) {
                                 : Backend{known_cpu(options.cpu), cpu::build_program};
   backend.target.threads = threads_for(options);
   backend.target.int8_activations = options.int8_activations;
+  backend.target.half_products = options.half_products;
   backend.target.overrides = options.overrides;
   return backend;
 }
@@ -95,6 +96,7 @@ CompileOptions options_from_environment() {
   return {.cpu = text_setting("CANTER_CPU"),
           .threads = thread_count(),
           .int8_activations = flag_setting("CANTER_INT8_ACTIVATIONS"),
+          .half_products = flag_setting("CANTER_HALF_PRODUCTS"),
           .stages = {.folder = text_setting("CANTER_DUMP"), .verify = flag_setting("CANTER_VERIFY")}};
 }
 
@@ -135,11 +137,14 @@ void start_warming_up(const CompileOptions& options) {
 
 std::string compiler_identity(const CompileOptions& options) {
   const std::string build = fmt::format("Canter {}+{}", CANTER_VERSION, os::build_id());
-  if (options.gpu) return fmt::format("{} for {}", build, to_string(*options.gpu));
+  const std::string_view int8 = options.int8_activations ? " with int8 activations" : "";
+  if (const std::optional<GpuFeatures>& gpu = options.gpu) {
+    return fmt::format("{} for {} ({}, {} cores){}{}", build, to_string(*gpu), gpu->family, gpu->cores, int8,
+                       options.half_products ? " with half products" : "");
+  }
   const CpuFeatures& cpu = known_cpu(options.cpu).cpu;
   return fmt::format("{} for {} ({:08x}){}", build, cpu.name,
-                     static_cast<uint32_t>(std::hash<std::string>()(cpu.features)),
-                     options.int8_activations ? " with int8 activations" : "");
+                     static_cast<uint32_t>(std::hash<std::string>()(cpu.features)), int8);
 }
 
 std::string cache_key(std::string_view source, const CompileOptions& options, std::string_view detail) {

@@ -24,7 +24,9 @@ struct CompileOptions {
   int threads = 0;
   // Lets contractions with quantised weights round their other operand to int8.
   bool int8_activations = false;
-  // If set, the program is for a Vulkan device with these features, and the three above do not matter.
+  // Lets f32 products round their operands to f16, where that puts them on a GPU's matrix units.
+  bool half_products = false;
+  // If set, the program is for a Vulkan device with these features, and `cpu` and `threads` do not matter.
   std::optional<GpuFeatures> gpu;
   // For tests and searches: see Target::overrides.
   std::map<std::string, int64_t> overrides;

@@ -17,8 +17,8 @@ using StepKind = plan::Step::Kind;
 
 constexpr int64_t kMostGroups = 65535;  // What Vulkan promises for one dispatch.
 
-// How many bytes past a whole word the slot starts. Storage itself is aligned.
-int misalignment_of(const plan::Slot& slot) { return static_cast<int>(slot.offset % 4); }
+// Storage itself is aligned.
+int misalignment_of(const plan::Slot& slot) { return static_cast<int>(slot.offset % kWidestAccess); }
 
 kernel::Kernel copy_kernel(int64_t bytes, bool aligned) {
   const Scalar type = aligned && bytes % 4 == 0 ? Scalar::I32 : Scalar::I8;
@@ -50,7 +50,7 @@ class ProgramBuilder {
 
   // Returns its place in the program's code. `misalignments` are as for emit_spirv().
   size_t add_code(const plan::Step& source, const Shader& shader, std::vector<int> misalignments) {
-    Spirv spirv = emit_spirv(shader, target_.gpu, std::move(misalignments));
+    Spirv spirv = emit_spirv(shader, target_, std::move(misalignments));
     if (const std::string missing = first_missing(to_string(spirv.needs), target_.gpu); !missing.empty()) {
       const std::string message =
           fmt::format("it needs {}, which this Vulkan device does not offer; use the CPU device for it", missing);
@@ -73,6 +73,7 @@ class ProgramBuilder {
   // `fill` schedules the step's work.
   Compiled compile(const plan::Step& source, const std::function<void(Job&)>& fill) {
     Job job{.buffer_count = static_cast<int>(source.slots.size())};
+    for (const plan::Slot& slot : source.slots) job.misalignments.push_back(misalignment_of(slot));
     fill(job);
     std::map<size_t, size_t> code_of_shader;
     for (Job::Launch& launch : job.launches) {
@@ -138,7 +139,7 @@ class ProgramBuilder {
   }
 
   void add_copy(const plan::Step& source, Steps& steps) {
-    const bool is_aligned = misalignment_of(source.slots[0]) == 0 && misalignment_of(source.slots[1]) == 0;
+    const bool is_aligned = source.slots[0].offset % 4 == 0 && source.slots[1].offset % 4 == 0;
     add_kernel(source, copy_kernel(source.bytes, is_aligned), steps);
   }
 

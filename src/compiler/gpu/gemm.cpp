@@ -10,7 +10,7 @@
 //     run the epilogue on each accumulator
 #include <algorithm>
 
-#include "compiler/gpu/schedule.h"
+#include "compiler/gpu/parallel.h"
 #include "compiler/kernel/expander.h"
 #include "compiler/kernel/index.h"
 #include "support/dtype.h"

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "abi/program.h"
-#include "compiler/kernel/contraction.h"
 #include "compiler/loops/shader.h"
 
 namespace canter::gpu {
@@ -20,11 +19,8 @@ int64_t trips_at_once(const kernel::Kernel& kernel);
 // A kernel of a chain takes the number of its tile as the second parameter of each launch.
 void schedule(const kernel::Kernel& kernel, const Target& target, Job& job);
 
-// Any kernel whose axes are parallel: a team of invocations for each point that has reductions of its own.
-Shader schedule_teams(const kernel::Kernel& kernel, const Target& target);
-
-// In tiles through shared memory, with several accumulators in each invocation's registers.
-Shader schedule_gemm(const kernel::Kernel& kernel, const kernel::Contraction& contraction, const Target& target);
+// The same for a kernel whose axes are all parallel.
+void schedule_parallel(const kernel::Kernel& kernel, const Target& target, Job& job);
 
 // A scatter: its updates are sorted by where they go, and those for one place are then applied in their order.
 void schedule_scatter(const kernel::Kernel& kernel, const Target& target, Job& job);

@@ -9,8 +9,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "compiler/gpu/parallel.h"
 #include "compiler/gpu/reductions.h"
-#include "compiler/gpu/schedule.h"
 #include "compiler/kernel/index.h"
 #include "support/dtype.h"
 

@@ -39,14 +39,15 @@ enum class Kind : uint8_t {
   // Integer division by 0, or by -1 if signed, gives some value. Shifts are by less than the width. Float Min and
   // Max keep NaN.
   Add, Sub, Mul, Div, UDiv, Rem, URem, Min, Max, UMin, UMax, And, Or, Xor, Shl, Shr, Sar,
-  // The product of two I16s as an I32, or of two BF16s as an F32. A subnormal BF16 may count as zero.
+  // The product of two I8s or I16s as an I32, or of two halves as an F32. A subnormal BF16 may count as zero.
   WideMul,
   // Of two I32s that each hold two such numbers: the WideMul of the low ones plus that of the high ones. For an F32,
   // args[2] is added too.
   MulPairs,
   // The sum over pairs of I32s, each of four bytes, of the bytes' products. The first's have no sign and imm bits;
-  // the second's have a sign, and are not -128.
+  // the second's have a sign, and are not -128. On a GPU, imm may be 0: then all are any bytes with a sign.
   SumQuads,
+  Pack,         // The I32 that holds two 16-bit or four 8-bit values, the first in its lowest bits. For GPUs.
   Neg, Abs, Sqrt, Floor, Ceil, Trunc, RoundEven, Popcnt, Clz,
   MulAdd,       // args[0] * args[1] + args[2], rounded once where the target can.
   Scale,        // args[0] * 2^args[1].

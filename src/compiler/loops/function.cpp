@@ -37,6 +37,16 @@ Exprs roots_of(const Block& block) {
   return roots;
 }
 
+void substitute(Block& block, kernel::Substitution& substitution) {
+  for (Statement& statement : block) {
+    statement.stores = substitute(statement.stores, substitution);
+    for (Pointer& pointer : statement.pointers) pointer.index = substitution(pointer.index);
+    statement.value = substitution(statement.value);
+    statement.end = substitution(statement.end);
+    for (Block& body : statement.bodies) substitute(body, substitution);
+  }
+}
+
 Function::Function(std::shared_ptr<kernel::Pool> owner, int arguments, Config config)
     : pool(std::move(owner)), argument_count(arguments), configs{std::move(config)} {
   for (int i = 0; i < arguments; ++i) buffers.push_back({.index = i});

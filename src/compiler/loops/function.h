@@ -29,6 +29,23 @@ enum class LoopKind : uint8_t {
   Invocations,  // Of one workgroup.
 };
 
+enum class BarrierKind : uint8_t {
+  Workgroup,  // Orders the workgroup's accesses to its shared memory.
+  Buffers,    // And to the arguments.
+  Subgroup,   // Orders one subgroup's accesses to shared memory.
+};
+
+// On cooperative matrices. The first pointer names a matrix. Those that touch shared memory have a second one to the
+// word at which it starts there, and `end` words from one row, or column, to the next.
+enum class MatrixOp : uint8_t {
+  Clear,
+  LoadRows,
+  LoadColumns,
+  StoreRows,
+  MultiplyAdd,  // Adds the product of the second and the third to the first.
+  Scale,        // Multiplies each element of the first by that of the second.
+};
+
 struct Statement;
 using Block = std::vector<Statement>;
 
@@ -40,20 +57,27 @@ struct Statement {
     Group,  // Runs bodies[0].
     Scope,  // The same, but nothing that it computes is hoisted out of it.
 
-    // So far only the LLVM emitter takes these five.
     If,     // Runs bodies[0] if `value` holds. Only what uses a Let of its own is sure not to be hoisted out of it.
     While,  // Runs bodies[0]; then, if `value` holds, runs bodies[1] and starts again.
-    Case,   // Runs bodies[value], or the last.
-    Call,   // Calls microkernel number `callee` on `pointers`, for its tasks up to `end`.
-    Copy,   // Copies `end` bytes, a constant, from pointers[0] to pointers[1].
+
+    // These need a CPU.
+    Case,  // Runs bodies[value], or the last.
+    Call,  // Calls microkernel number `callee` on `pointers`, for its tasks up to `end`.
+    Copy,  // Copies `end` bytes, a constant, from pointers[0] to pointers[1].
 
     // These need a workgroup.
     WriteSubgroup,  // A Write of each value summed over the subgroup, by one of its invocations.
-    Barrier,        // Waits for the workgroup's writes to its shared memory.
+    WriteShuffled,  // A Write of the values of another invocation: the one whose number differs by the bits of `end`.
+    WriteAtomic,    // A Write that combines each I32 with what is there, by `combiner`.
+    Barrier,        // Waits for the others, and for their accesses to memory, as `barrier` says.
+    Matrix,         // The whole subgroup does `matrix` on `pointers`.
   };
 
   Form form = Form::Write;
   LoopKind loop = LoopKind::Serial;  // Of a For.
+  BarrierKind barrier = BarrierKind::Workgroup;
+  MatrixOp matrix = MatrixOp::Clear;
+  Kind combiner = Kind::Add;
   kernel::Stores stores;
   Expr var, value, end;
   int callee = 0;
@@ -76,7 +100,13 @@ inline Statement if_then(Expr condition, Block body) {
   return {.form = Statement::Form::If, .value = condition, .bodies = {std::move(body)}};
 }
 inline Statement scope(Block body) { return {.form = Statement::Form::Scope, .bodies = {std::move(body)}}; }
-inline Statement barrier() { return {.form = Statement::Form::Barrier}; }
+inline Statement barrier(BarrierKind kind = BarrierKind::Workgroup) {
+  return {.form = Statement::Form::Barrier, .barrier = kind};
+}
+// `combiner` is Add, Min, Max, UMin, UMax, And, Or or Xor.
+inline Statement atomic_write(Kind combiner, kernel::Stores stores) {
+  return {.form = Statement::Form::WriteAtomic, .combiner = combiner, .stores = std::move(stores)};
+}
 
 inline void append(Block& block, Block more) {
   block.insert(block.end(), std::make_move_iterator(more.begin()), std::make_move_iterator(more.end()));
@@ -86,6 +116,7 @@ inline void append(Block& block, Block more) {
 void for_each_statement(const Block& block, const std::function<void(const Statement&)>& visit);
 // Every expression in a block.
 Exprs roots_of(const Block& block);
+void substitute(Block& block, kernel::Substitution& substitution);
 
 enum class MemorySpace : uint8_t {
   Argument,
@@ -93,7 +124,10 @@ enum class MemorySpace : uint8_t {
   Stack,      // Becomes a CPU's registers where it can.
   Workgroup,  // Shared by the invocations of a GPU's workgroup.
   Private,    // One invocation's.
+  Matrix,     // A cooperative matrix, in the registers of a subgroup.
 };
+
+enum class MatrixRole : uint8_t { Lhs, Rhs, Accumulator };
 
 // What loads and stores name by its number.
 struct Buffer {
@@ -103,6 +137,10 @@ struct Buffer {
   // A GPU's own memory is typed.
   Scalar type = Scalar::I8;
   int64_t size = 0;
+  int vector_width = 1;  // How many 32-bit elements of shared memory one access can move.
+  // Of a matrix, which has `size` elements.
+  MatrixRole role = MatrixRole::Accumulator;
+  int64_t rows = 0;
 };
 
 struct Function {

@@ -1,12 +1,17 @@
 // The loop IR as text, for the dump.
 #include <fmt/core.h>
 
+#include <array>
+
 #include "compiler/loops/function.h"
 
 namespace canter::loops {
 namespace {
 
 using Form = Statement::Form;
+
+constexpr std::array kBarrierNames = {"barrier", "barrier, for the arguments too", "barrier, for the subgroup"};
+constexpr std::array kMatrixOpNames = {"clear", "load rows", "load columns", "store rows", "multiply-add", "scale"};
 
 std::string describe(const Buffer& buffer) {
   const int64_t bytes = buffer.size * bytes_of(buffer.type);
@@ -15,6 +20,7 @@ std::string describe(const Buffer& buffer) {
     case MemorySpace::Scratch: return fmt::format("scratch at byte {}", buffer.offset);
     case MemorySpace::Stack: return fmt::format("stack slot {} at byte {}", buffer.index, buffer.offset);
     case MemorySpace::Workgroup: return fmt::format("{} bytes of the workgroup's", bytes);
+    case MemorySpace::Matrix: return fmt::format("a matrix of {} by {}", buffer.rows, buffer.size / buffer.rows);
     case MemorySpace::Private: break;
   }
   return fmt::format("{} bytes of the invocation's", bytes);
@@ -67,7 +73,11 @@ class Printer {
       case Form::Call: return fmt::format("call microkernel{} for {} tasks on{}", statement.callee, end, pointers);
       case Form::Copy: return fmt::format("copy {} bytes{}", end, pointers);
       case Form::WriteSubgroup: return "summed over the subgroup:";
-      case Form::Barrier: return "barrier";
+      case Form::WriteShuffled: return fmt::format("from the invocation that differs by {}:", end);
+      case Form::WriteAtomic: return "atomically:";
+      case Form::Barrier: return kBarrierNames[static_cast<size_t>(statement.barrier)];
+      case Form::Matrix:
+        return fmt::format("matrix {}{} {}", kMatrixOpNames[static_cast<size_t>(statement.matrix)], pointers, end);
       case Form::Write: break;
     }
     return "";

@@ -12,6 +12,17 @@ Shader::Shader(std::shared_ptr<kernel::Pool> owner, int arguments, int64_t group
       group(pool->fresh_var(groups)),
       invocation(pool->fresh_var(group_size)) {}
 
+int Shader::add_vectors(Scalar type, int64_t size, int width) {
+  return add_buffer(
+      {.space = MemorySpace::Workgroup, .type = type, .size = kernel::round_up(size, width), .vector_width = width});
+}
+
+int Shader::add_matrix(MatrixRole role, Scalar type, const MatrixShape& shape) {
+  const int64_t rows = role == MatrixRole::Rhs ? shape.k : shape.m;
+  const int64_t columns = role == MatrixRole::Lhs ? shape.k : shape.n;
+  return add_buffer({.space = MemorySpace::Matrix, .type = type, .size = rows * columns, .role = role, .rows = rows});
+}
+
 Expr Shader::read(int array, Expr index) const {
   const Buffer& chosen = buffers[array];
   return load(array, chosen.type, chosen.size, index, true);

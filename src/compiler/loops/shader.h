@@ -9,12 +9,17 @@ namespace canter::gpu {
 
 using namespace loops;
 
+constexpr int kWidestAccess = 16;  // Bytes.
+
 struct Shader : loops::Function {
   Shader(std::shared_ptr<kernel::Pool> owner, int arguments, int64_t groups, int64_t group_size, Config config);
 
   int add_array(MemorySpace space, Scalar type, int64_t size) {
     return add_buffer({.space = space, .type = type, .size = size});
   }
+  // Shared memory of 32-bit elements, where `width` aligned neighbours are one access.
+  int add_vectors(Scalar type, int64_t size, int width = 4);
+  int add_matrix(MatrixRole role, Scalar type, const MatrixShape& shape);
   // An element of an array, as it is when the statement starts.
   Expr read(int array, Expr index) const;
   kernel::Store write(int array, Expr index, Expr value) const { return {array, index, value, pool->boolean(true)}; }
@@ -25,6 +30,8 @@ struct Shader : loops::Function {
 
   // Variables for where the invocation is. The last two are null unless they are wanted.
   Expr group, invocation, subgroup, subgroup_count;
+  // If not 0, each subgroup is this many consecutive invocations. Matrices, shuffles and subgroup barriers need that.
+  int64_t subgroup_size = 0;
   std::array<Expr, 2> parameters;  // Variables for those of the launch, or null.
 };
 
@@ -43,7 +50,8 @@ struct Job {
   // Adds a shader with one launch for all its groups, on the first buffers.
   Launch& add(Shader shader, double operations);
 
-  int buffer_count = 0;  // Of the step.
+  int buffer_count = 0;            // Of the step.
+  std::vector<int> misalignments;  // For each of those, how many bytes past a multiple of kWidestAccess it starts.
   std::vector<int64_t> scratch_bytes;
   std::vector<Shader> shaders;
   std::vector<Launch> launches;

@@ -13,7 +13,8 @@ Target gpu_target(const GpuFeatures& features) {
           .shares_host_memory = false,
           .computed_gemm_operands = 2,
           .tuning = kGpuTuning,
-          .gpu = features};
+          .gpu = features,
+          .gpu_tuning = gpu_tuning_of(features)};
 }
 
 std::string describe_cpu_code(const Target& target) {

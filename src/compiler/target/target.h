@@ -9,6 +9,7 @@
 
 #include "abi/shader.h"
 #include "compiler/kernel/expr.h"
+#include "compiler/target/gpus.h"
 #include "compiler/target/tuning.h"
 #include "support/dtype.h"
 
@@ -55,10 +56,12 @@ struct Target {
   // Each back end reads its own.
   CpuFeatures cpu;
   GpuFeatures gpu;
+  GpuTuning gpu_tuning;
 
   // The user's choices.
   int threads = 1;                // How many tasks to aim for. It never changes a result.
   bool int8_activations = false;  // Whether products with quantised weights may round their other operand.
+  bool half_products = false;     // Whether f32 products may round their operands to f16, for matrix units.
   // Values that replace a schedule's own choices, by names such as "gemm.block_k". See loops/config.h.
   std::map<std::string, int64_t> overrides;
 
@@ -67,6 +70,12 @@ struct Target {
   int dot_code_bits() const { return has(kDotU8) ? 8 : (has(kDotU4) ? 4 : 0); }
   int lanes(kernel::Scalar type) const { return cpu.vector_bytes / kernel::bytes_of(type); }
 };
+
+// The device's cooperative matrices whose operands are F16, BF16 or I8.
+auto& matrices_of(auto& features, kernel::Scalar type) {
+  if (type == kernel::Scalar::I8) return features.i8_matrices;
+  return type == kernel::Scalar::F16 ? features.f16_matrices : features.bf16_matrices;
+}
 
 Target gpu_target(const GpuFeatures& features);
 

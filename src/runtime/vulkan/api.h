@@ -16,6 +16,11 @@ void check(VkResult result, std::string_view call);
 // The process's one instance. Throws if there is no loader or no driver.
 VkInstance instance();
 
+// A promise that a shader can ask of the driver for floats of some width, by SPIR-V's numbers.
+struct FloatControl {
+  uint32_t capability, execution_mode, bits;
+};
+
 // What Vulkan tells of an adapter, beyond what its users need.
 struct PhysicalDevice {
   VkPhysicalDevice handle = nullptr;
@@ -25,6 +30,8 @@ struct PhysicalDevice {
   uint32_t queue_family = 0;
   uint32_t timestamp_bits = 0;
   bool is_portability_subset = false;
+  bool can_choose_subgroup_size = false;
+  std::vector<FloatControl> float_controls;  // All that can be asked for together.
   Adapter adapter;
 };
 

@@ -1,36 +1,10 @@
 #include "runtime/vulkan/context.h"
 
+#include "runtime/vulkan/logical_device.h"
 #include "support/error.h"
 
 namespace canter::vulkan {
 namespace {
-
-VkDevice create_device(const PhysicalDevice& physical) {
-  const GpuFeatures& offered = physical.adapter.features;
-  auto flag = [](bool value) { return value ? VK_TRUE : VK_FALSE; };
-  VkPhysicalDeviceVulkan12Features features12{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
-                                              .storageBuffer8BitAccess = flag(offered.storage8),
-                                              .timelineSemaphore = VK_TRUE,
-                                              .bufferDeviceAddress = VK_TRUE};
-  const VkPhysicalDeviceVulkan11Features features11{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES,
-                                                    .pNext = &features12,
-                                                    .storageBuffer16BitAccess = flag(offered.storage16)};
-  const VkPhysicalDeviceFeatures features{.shaderFloat64 = flag(offered.float64), .shaderInt64 = flag(offered.int64)};
-  const float priority = 1;
-  const VkDeviceQueueCreateInfo queue{
-      VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO, nullptr, 0, physical.queue_family, 1, &priority};
-  const char* subset = "VK_KHR_portability_subset";  // Where a device has it, it must be turned on.
-  const VkDeviceCreateInfo info{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
-                                .pNext = &features11,
-                                .queueCreateInfoCount = 1,
-                                .pQueueCreateInfos = &queue,
-                                .enabledExtensionCount = physical.is_portability_subset ? 1U : 0U,
-                                .ppEnabledExtensionNames = &subset,
-                                .pEnabledFeatures = &features};
-  VkDevice device = nullptr;
-  check(vkCreateDevice(physical.handle, &info, nullptr, &device), "vkCreateDevice");
-  return device;
-}
 
 void refuse_fork(const Context& context) {
   if (!context.is_forked()) return;

@@ -1,15 +1,15 @@
 #include "runtime/vulkan/pipelines.h"
 
-#include <fmt/core.h>
-
 #include <utility>
 
 #include "abi/program_cache.h"
+#include "runtime/vulkan/logical_device.h"
 
 namespace canter::vulkan {
 
 Pipelines::Pipelines(const PhysicalDevice& physical, VkDevice device)
-    : device_(device),
+    : physical_(physical),
+      device_(device),
       key_(ProgramCache::key({"pipelines",
                               physical.adapter.name,
                               physical.adapter.driver,
@@ -26,18 +26,7 @@ Pipelines::Pipelines(const PhysicalDevice& physical, VkDevice device)
 }
 
 Pipeline Pipelines::create(const MachineCode& code) const {
-  const VkShaderModuleCreateInfo source{VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, nullptr, 0, code.image.size(),
-                                        reinterpret_cast<const uint32_t*>(code.image.data())};
-  VkComputePipelineCreateInfo info{.sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
-                                   .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
-                                             .stage = VK_SHADER_STAGE_COMPUTE_BIT,
-                                             .pName = "main"},
-                                   .layout = layout_};
-  check(vkCreateShaderModule(device_, &source, nullptr, &info.stage.module), "vkCreateShaderModule for " + code.name);
-  VkPipeline pipeline = VK_NULL_HANDLE;
-  const VkResult result = vkCreateComputePipelines(device_, cache_, 1, &info, nullptr, &pipeline);
-  vkDestroyShaderModule(device_, info.stage.module, nullptr);
-  check(result, fmt::format("the driver rejected the shader {}: vkCreateComputePipelines", code.name));
+  VkPipeline pipeline = create_pipeline(physical_, device_, code, {layout_, cache_});
   return {pipeline, [device = device_](VkPipeline old) { vkDestroyPipeline(device, old, nullptr); }};
 }
 

@@ -26,6 +26,7 @@ class Pipelines {
 
   Pipeline create(const MachineCode& code) const;
 
+  const PhysicalDevice& physical_;
   VkDevice device_;
   std::string key_;
   VkPipelineLayout layout_ = VK_NULL_HANDLE;

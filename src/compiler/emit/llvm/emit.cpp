@@ -510,6 +510,9 @@ class Emitter {
         case Form::Copy: builder_.CreateMemCpyInline(pointer(1), {}, pointer(0), {}, value(statement.end)); break;
         case Form::For: emit_for(statement); break;
         case Form::WriteSubgroup:
+        case Form::WriteShuffled:
+        case Form::WriteAtomic:
+        case Form::Matrix:
         case Form::Barrier: fail(ErrorKind::Internal, "a CPU has no workgroups");
       }
       placement_.end_statement();

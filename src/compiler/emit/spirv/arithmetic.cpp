@@ -2,14 +2,10 @@
 
 #include <spirv/unified1/GLSL.std.450.h>
 
+#include <algorithm>
 #include <bit>
-#include <cmath>
-#include <limits>
 
-#include "compiler/kernel/floats.h"
 #include "compiler/kernel/index.h"
-#include "compiler/kernel/math.h"
-#include "compiler/kernel/portable_math.h"
 #include "support/error.h"
 
 namespace canter::gpu {
@@ -18,47 +14,6 @@ namespace {
 using kernel::Expr;
 using kernel::Kind;
 using kernel::Scalar;
-
-// Vulkan's minimum and maximum may drop a NaN, and take the zeros as equal.
-Expr real_extreme(Kind kind, Expr a, Expr b) {
-  const Expr tie = bitcast(kind == Kind::Max ? bits(a) & bits(b) : bits(a) | bits(b), a->type);
-  const Expr first = (kind == Kind::Max ? a > b : a < b) | is_nan(a);
-  return select(equal(a, b), tie, select(first, a, b));
-}
-
-// Vulkan counts the bits of 32-bit words only.
-Expr count_by_words(Expr node) {
-  const Expr x = node[0];
-  const Expr low = unsigned_cast(x, Scalar::I32);
-  const Expr count = unary(node->kind, low);
-  if (x->type != Scalar::I64) return cast(node.is(Kind::Clz) ? count - (32 - bits_of(x->type)) : count, x->type);
-  const Expr high = cast(x >> 32, Scalar::I32);
-  const Expr both = unary(node->kind, high) + count;
-  return cast(node.is(Kind::Clz) ? select(equal(high, high.like(0)), both, unary(Kind::Clz, high)) : both, x->type);
-}
-
-// Mesa 22.3 gets the signed order of a constant and a sign-extended word wrong.
-Expr compare_without_sign(Expr node) {
-  const Expr top = node[0].like_bits(INT64_MIN);
-  return compare(node.is(Kind::Lt) ? Kind::ULt : Kind::ULe, node[0] ^ top, node[1] ^ top);
-}
-
-bool is_real_zero(Expr x) { return x.is(Kind::Const) && is_real(x->type) && x.real() == 0; }
-
-// Drivers take a product with a constant zero for zero, and a quotient by it for undefined. Mesa then drops the store.
-Expr without_constant_zero(Expr node) {
-  const Expr a = node[0];
-  const Expr b = node[1];
-  if (!is_real_zero(a) && !is_real_zero(b)) return {};
-  const Expr nan = a.like(std::numeric_limits<double>::quiet_NaN());
-  const Expr zero = bitcast((bits(a) ^ bits(b)) & bits(a.like(-0.0)), a->type);
-  if (node.is(Kind::Mul)) {
-    const Expr other = is_real_zero(a) ? b : a;
-    return select(is_nan(other - other), nan, zero);
-  }
-  if (is_real_zero(a)) return select(equal(b, a) | is_nan(b), nan, zero);
-  return a * a.like(std::copysign(std::numeric_limits<double>::infinity(), b.real()));
-}
 
 class Arithmetic {
  public:
@@ -76,6 +31,8 @@ class Arithmetic {
       case Kind::Select: return op(spv::OpSelect, args_);
       case Kind::Bitcast: return bits_of(from_) == 16 ? a_ : op(spv::OpBitcast, args_);
       case Kind::Sum: return sum();
+      case Kind::SumQuads: return sum_quads();
+      case Kind::Pack: return round_to_f16_pair();
       case Kind::FloorDiv:
       case Kind::FloorMod: return divide_index();
       case Kind::InRange: return op(spv::OpULessThan, {a_, number(node_->imm)});
@@ -111,6 +68,36 @@ class Arithmetic {
     return total;
   }
 
+  Id sum_quads() {
+    out_.require("SPV_KHR_integer_dot_product");
+    out_.require(spv::CapabilityDotProduct);
+    out_.require(spv::CapabilityDotProductInput4x8BitPacked);
+    // Codes of fewer than 8 bits read the same with a sign, and that is the instruction which every device has.
+    const spv::Op dot = node_->imm == 8 ? spv::OpSUDot : spv::OpSDot;
+    Id total = 0;
+    for (size_t i = 0; i < args_.size(); i += 2) {
+      const Id term = op(dot, {args_[i + 1], args_[i], spv::PackedVectorFormatPackedVectorFormat4x8Bit});
+      total = total == 0 ? term : op(spv::OpIAdd, {total, term});
+    }
+    return total;
+  }
+
+  Id f16_type() {
+    out_.require(spv::CapabilityFloat16);
+    return out_.type(spv::OpTypeFloat, {16});
+  }
+
+  Id round_to_f16_pair() {
+    Words halves;
+    for (const Id number : args_) halves.push_back(exact(out_.instruction(spv::OpFConvert, f16_type(), {number})));
+    return op(spv::OpBitcast, {out_.instruction(spv::OpCompositeConstruct, out_.vector_of(f16_type(), 2), halves)});
+  }
+
+  Id widen_f16() {
+    const Id pair = out_.instruction(spv::OpBitcast, out_.vector_of(f16_type(), 2), {a_});
+    return exact(op(spv::OpFConvert, {out_.instruction(spv::OpCompositeExtract, f16_type(), {pair, 0})}));
+  }
+
   Id divide_index() {
     const int64_t divisor = node_->imm;
     const bool divides = node_.is(Kind::FloorDiv);
@@ -130,6 +117,7 @@ class Arithmetic {
     const Scalar to = node_->type;
     if (from_ == Scalar::Bool)
       return op(spv::OpSelect, {a_, out_.constant(to, node_.like(has_sign ? -1 : 1)->imm), out_.constant(to, 0)});
+    if (from_ == Scalar::F16) return widen_f16();
     if (is_real(from_))
       return is_real(to) ? exact(op(spv::OpFConvert, {a_}))
                          : wrapped(op(has_sign ? spv::OpConvertFToS : spv::OpConvertFToU, {a_}));
@@ -232,30 +220,6 @@ class Arithmetic {
 };
 
 }  // namespace
-
-Expr expand_for_gpu(Expr node) {
-  switch (node->kind) {
-    case Kind::Math: return kernel::expand_portably(node);
-    case Kind::Scale: return kernel::expand_scale(node);
-    // Without AVX-512, lavapipe rounds no f64 above 2^24, and drops the sign of a zero.
-    case Kind::Floor:
-    case Kind::Ceil:
-    case Kind::Trunc:
-    case Kind::RoundEven: return node->type == Scalar::F64 ? kernel::expand_rounding(node) : Expr();
-    // Drivers need not keep the subnormals of f16, or round to it in any one way.
-    case Kind::Cast: return is_half_cast(node) ? expand_half_cast(node) : Expr();
-    case Kind::WideMul: return expand_wide_mul(node);
-    case Kind::Mul:
-    case Kind::Div: return without_constant_zero(node);
-    case Kind::Min:
-    case Kind::Max: return is_real(node->type) ? real_extreme(node->kind, node[0], node[1]) : Expr();
-    case Kind::Lt:
-    case Kind::Le: return node[0]->type == Scalar::I64 ? compare_without_sign(node) : Expr();
-    case Kind::Popcnt:
-    case Kind::Clz: return node->type == Scalar::I32 ? Expr() : count_by_words(node);
-    default: return {};
-  }
-}
 
 Id emit_arithmetic(Assembler& out, Expr node, const Words& args) { return Arithmetic(out, node, args).emit(); }
 

@@ -5,9 +5,7 @@
 
 namespace canter::gpu {
 
-// A node in terms of others, if SPIR-V has no fitting instruction for it.
-kernel::Expr expand_for_gpu(kernel::Expr node);
-
+// For a node that expand_for_gpu() leaves as it is.
 Id emit_arithmetic(Assembler& out, kernel::Expr node, const Words& args);
 
 // The low bits of a 32-bit word as a value of a type that may be narrower.

@@ -97,6 +97,8 @@ void Assembler::set_mode(spv::ExecutionMode mode, Words operands) {
   append(modes_, spv::OpExecutionMode, operands);
 }
 
+void Assembler::add_note(std::string_view note) { append(notes_, spv::OpSourceExtension, text(note)); }
+
 Words Assembler::finish(const Words& body) {
   const Id nothing = type(spv::OpTypeVoid, {});
   Words function;
@@ -106,10 +108,12 @@ Words Assembler::finish(const Words& body) {
 
   Words module = {spv::MagicNumber, kVersion, 0, next_, 0};
   for (const spv::Capability capability : capabilities_) append(module, spv::OpCapability, {capability});
+  for (const std::string_view extension : extensions_) append(module, spv::OpExtension, text(extension));
   append(module, spv::OpExtInstImport, joined({kGlsl}, text("GLSL.std.450")));
-  append(module, spv::OpMemoryModel, {spv::AddressingModelPhysicalStorageBuffer64, spv::MemoryModelGLSL450});
+  const auto memory_model = uses(spv::CapabilityVulkanMemoryModel) ? spv::MemoryModelVulkan : spv::MemoryModelGLSL450;
+  append(module, spv::OpMemoryModel, {spv::AddressingModelPhysicalStorageBuffer64, memory_model});
   append(module, spv::OpEntryPoint, joined(joined({spv::ExecutionModelGLCompute, kEntry}, text("main")), globals_));
-  for (const Words* part : {&modes_, &annotations_, &declarations_, &function, &locals_})
+  for (const Words* part : {&modes_, &notes_, &annotations_, &declarations_, &function, &locals_})
     module.insert(module.end(), part->begin(), part->end());
   module.insert(module.end(), body.begin(), body.end());
   append(module, spv::OpReturn, {});

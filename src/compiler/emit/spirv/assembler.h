@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 #include <spirv/unified1/spirv.hpp>
+#include <string_view>
 #include <vector>
 
 #include "compiler/kernel/expr.h"
@@ -35,15 +36,23 @@ class Assembler {
   // `decorate` runs when the type is new.
   Id type(spv::Op op, const Words& operands, const std::function<void(Id)>& decorate = {});
   Id pointer_to(spv::StorageClass storage, Id pointee) { return type(spv::OpTypePointer, {storage, pointee}); }
+  // The element's own type, if `width` is 1.
+  Id vector_of(Id element, int width) {
+    return width == 1 ? element : type(spv::OpTypeVector, {element, static_cast<uint32_t>(width)});
+  }
   Id array_of(Id element, int64_t size) { return type(spv::OpTypeArray, {element, word(size)}); }
   Id constant(kernel::Scalar scalar, int64_t bits);
   Id word(int64_t value) { return constant(kernel::Scalar::I32, value); }
+  Id zero(Id word_type) { return value(spv::OpConstant, word_type, {0}); }
   Id composite(Id composite_type, Words members);
   Id variable(spv::StorageClass storage, Id pointee, Id initial = 0);
 
   void annotate(spv::Op op, const Words& operands) { append(annotations_, op, operands); }
   void require(spv::Capability capability) { capabilities_.insert(capability); }
   bool uses(spv::Capability capability) const { return capabilities_.contains(capability); }
+  void require(std::string_view extension) { extensions_.insert(extension); }
+  // A note for the runtime, which drivers ignore.
+  void add_note(std::string_view note);
   void set_mode(spv::ExecutionMode mode, Words operands);
 
   // The whole module, with `body` as its entry point's code.
@@ -59,7 +68,8 @@ class Assembler {
   Id next_ = 3;
   Words* code_ = nullptr;
   std::set<spv::Capability> capabilities_ = {spv::CapabilityShader, spv::CapabilityPhysicalStorageBufferAddresses};
-  Words modes_, annotations_, declarations_, locals_;
+  std::set<std::string_view> extensions_;
+  Words modes_, notes_, annotations_, declarations_, locals_;
   Words globals_;  // Their ids.
   std::map<Words, Id> declared_;
 };

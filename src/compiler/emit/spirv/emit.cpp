@@ -6,10 +6,14 @@
 #include <unordered_map>
 
 #include "compiler/emit/spirv/arithmetic.h"
+#include "compiler/emit/spirv/arrays.h"
+#include "compiler/emit/spirv/expand.h"
 #include "compiler/emit/spirv/memory.h"
+#include "compiler/emit/spirv/vectors.h"
 #include "compiler/kernel/index.h"
 #include "compiler/kernel/portable_math.h"
 #include "compiler/loops/placement.h"
+#include "compiler/loops/words.h"
 #include "support/error.h"
 
 namespace canter::gpu {
@@ -31,21 +35,40 @@ bool needs_wide_indices(const Shader& shader) {
          });
 }
 
+bool orders_buffers(const Shader& shader) {
+  bool found = false;
+  for_each_statement(shader.body, [&](const Statement& statement) {
+    found |= statement.form == Form::Barrier && statement.barrier == BarrierKind::Buffers;
+  });
+  return found;
+}
+
+spv::Op atomic_op(Kind combiner) {
+  switch (combiner) {
+    case Kind::Add: return spv::OpAtomicIAdd;
+    case Kind::Min: return spv::OpAtomicSMin;
+    case Kind::Max: return spv::OpAtomicSMax;
+    case Kind::UMin: return spv::OpAtomicUMin;
+    case Kind::UMax: return spv::OpAtomicUMax;
+    case Kind::And: return spv::OpAtomicAnd;
+    case Kind::Or: return spv::OpAtomicOr;
+    case Kind::Xor: return spv::OpAtomicXor;
+    default: fail(ErrorKind::Internal, "no atomic operation for op {}", static_cast<int>(combiner));
+  }
+}
+
 class Emitter {
  public:
-  Emitter(const Shader& shader, const GpuFeatures& features)
+  Emitter(const Shader& shader, const Target& target)
       : shader_(shader),
-        features_(features),
+        target_(target),
         out_(needs_wide_indices(shader)),
+        arrays_(out_, shader),
         placement_({}, [this](Code& /*from*/, Code& to) { out_.write_to(to.words); }) {}
 
   Spirv run(std::vector<int> misalignments) && {
     out_.write_to(code().words);
-    memory_.emplace(out_, features_, std::move(misalignments));
-    for (const Buffer& array : std::span(shader_.buffers).subspan(shader_.argument_count)) {
-      arrays_.push_back(out_.variable(storage_of(array), out_.array_of(out_.type_of(array.type), array.size)));
-      if (array.space == MemorySpace::Workgroup) needs_.shared_bytes += array.size * out_.held_bits(array.type) / 8;
-    }
+    memory_.emplace(out_, target_.gpu, std::move(misalignments), orders_buffers(shader_));
     bind_built_ins();
     emit(shader_.body);
     declare_needs();
@@ -60,10 +83,6 @@ class Emitter {
     int64_t trips = 1;  // How often it runs in all, at most.
   };
   using Placement = loops::Placement<Id, Code>;
-
-  static spv::StorageClass storage_of(const Buffer& array) {
-    return array.space == MemorySpace::Workgroup ? spv::StorageClassWorkgroup : spv::StorageClassFunction;
-  }
 
   Code& code() const { return placement_.current().code; }
 
@@ -90,10 +109,21 @@ class Emitter {
     placement_.bind(shader_.subgroup_count, to_index(built_in(spv::BuiltInNumSubgroups, word)));
   }
 
+  // Vulkan does not say which invocations make up a subgroup, so where that matters they are numbered by subgroup.
+  Id invocation_number() {
+    const Id word = out_.type_of(Scalar::I32);
+    if (shader_.subgroup_size == 0) return built_in(spv::BuiltInLocalInvocationIndex, word);
+    out_.require(spv::CapabilityGroupNonUniform);
+    out_.add_note(kFixedSubgroups);
+    const Id first =
+        out_.instruction(spv::OpIMul, word, {built_in(spv::BuiltInSubgroupId, word), out_.word(shader_.subgroup_size)});
+    return out_.instruction(spv::OpIAdd, word, {first, built_in(spv::BuiltInSubgroupLocalInvocationId, word)});
+  }
+
   // This invocation's step of a parallel loop. The runtime may dispatch the workgroups a few at a time.
   Id own_step(LoopKind kind) {
     const Id word = out_.type_of(Scalar::I32);
-    if (kind == LoopKind::Invocations) return to_index(built_in(spv::BuiltInLocalInvocationIndex, word));
+    if (kind == LoopKind::Invocations) return to_index(invocation_number());
     expect(kind == LoopKind::Workgroups, "a GPU has no tasks");
     const Id groups = built_in(spv::BuiltInWorkgroupId, out_.type(spv::OpTypeVector, {word, 3}));
     const Id group = out_.instruction(spv::OpCompositeExtract, word, {groups, 0});
@@ -106,20 +136,12 @@ class Emitter {
     needs_.int64 = out_.uses(spv::CapabilityInt64);
     needs_.storage8 = out_.uses(spv::CapabilityStorageBuffer8BitAccess);
     needs_.storage16 = out_.uses(spv::CapabilityStorageBuffer16BitAccess);
-    needs_.subgroups = out_.uses(spv::CapabilityGroupNonUniform);
+    needs_.subgroups = out_.uses(spv::CapabilityGroupNonUniformArithmetic);
+    needs_.float16 = target_.gpu.float16 && out_.uses(spv::CapabilityFloat16);
+    needs_.int8_dots = out_.uses(spv::CapabilityDotProduct);
+    needs_.subgroup_size = shader_.subgroup_size;
     out_.set_mode(spv::ExecutionModeLocalSize, {static_cast<uint32_t>(needs_.invocations), 1, 1});
-    auto keep = [&](bool GpuFeatures::* feature, uint32_t bits, spv::Capability capability, spv::ExecutionMode mode) {
-      needs_.*feature = features_.*feature && (bits == 32 || needs_.float64);
-      if (!(needs_.*feature)) return;
-      out_.require(capability);
-      out_.set_mode(mode, {bits});
-    };
-    keep(&GpuFeatures::specials32, 32, spv::CapabilitySignedZeroInfNanPreserve,
-         spv::ExecutionModeSignedZeroInfNanPreserve);
-    keep(&GpuFeatures::specials64, 64, spv::CapabilitySignedZeroInfNanPreserve,
-         spv::ExecutionModeSignedZeroInfNanPreserve);
-    keep(&GpuFeatures::subnormals32, 32, spv::CapabilityDenormPreserve, spv::ExecutionModeDenormPreserve);
-    keep(&GpuFeatures::subnormals64, 64, spv::CapabilityDenormPreserve, spv::ExecutionModeDenormPreserve);
+    arrays_.add_needs(needs_);
   }
 
   // Has `fill` write a frame of its own, which then goes at the end of the present one.
@@ -218,10 +240,35 @@ class Emitter {
                 node->type);
   }
 
-  Id array_element(int buffer, Id index) {
-    const Buffer& array = shader_.buffers[buffer];
-    return out_.instruction(spv::OpAccessChain, out_.pointer_to(storage_of(array), out_.type_of(array.type)),
-                            {arrays_[buffer - shader_.argument_count], index});
+  bool is_argument(int buffer) const { return buffer < shader_.argument_count; }
+
+  // The most 32-bit elements of a buffer that one access can move.
+  int widest_vector(int buffer) const {
+    if (!is_argument(buffer)) return shader_.buffers[buffer].vector_width;
+    return memory_->misalignment(buffer, 16) == 0 ? 4 : (memory_->misalignment(buffer, 8) == 0 ? 2 : 1);
+  }
+
+  Id convert_word(Id word, Scalar from, Scalar to) {
+    return from == to ? word : out_.instruction(spv::OpBitcast, out_.type_of(to), {word});
+  }
+
+  Id emit_vector_element(Expr node, int width) {
+    const LoadView view(node);
+    const int64_t vectors = kernel::ceil_div(view.size, width);
+    const Expr index = kernel::clamp_index(floor_div(view.index, width), 0, vectors - 1);
+    const Expr name = load(view.buffer, Scalar::I32, vectors, index, view.is_written);
+    const Id vector = placement_.once({static_cast<uint32_t>(width), name->id}, name, [&] {
+      return is_argument(view.buffer) ? memory_->load_vector(view.buffer, width, value(index))
+                                      : arrays_.load_vector(view.buffer, value(index));
+    });
+    const auto component = static_cast<uint32_t>(floor_mod(view.index, width)->imm);
+    const Id word = out_.instruction(spv::OpCompositeExtract, out_.type_of(Scalar::I32), {vector, component});
+    return convert_word(word, Scalar::I32, node->type);
+  }
+
+  Arrays::Place place_in_array(int buffer, Expr index) {
+    const int width = shader_.buffers[buffer].vector_width;
+    return {buffer, value(floor_div(index, width)), value(floor_mod(index, width))};
   }
 
   // Where an element of `bits` lies: its word, counted from the one in which the buffer starts, and its shift.
@@ -244,8 +291,10 @@ class Emitter {
   Id emit_load(Expr node) {
     const LoadView view(node);
     if (view.buffer >= words_of(0)) return emit_word_load(view);
+    if (const auto wide = vector_loads_.find(node); wide != vector_loads_.end())
+      return emit_vector_element(node, wide->second);
     const Expr index = kernel::clamp_index(view.index, 0, view.size - 1);
-    if (view.buffer >= shader_.argument_count) return read(array_element(view.buffer, value(index)), node->type);
+    if (!is_argument(view.buffer)) return arrays_.load(place_in_array(view.buffer, index));
     const int bits = node.is(Kind::LoadNibble) ? 4 : bits_of(node->type);
     if (bits >= 32) return memory_->load(view.buffer, node->type, value(index));
 
@@ -260,7 +309,7 @@ class Emitter {
   Id compute(Expr node) {
     // The loops of elementary functions share a variable, so one must be over before the next begins.
     if (node.is(Kind::Math)) values(node->args);
-    if (const Expr expanded = expand_for_gpu(node)) return value(expanded);
+    if (const Expr expanded = expand_for_gpu(node, target_)) return value(expanded);
     switch (node->kind) {
       case Kind::Load:
       case Kind::LoadNibble: return emit_load(node);
@@ -285,41 +334,106 @@ class Emitter {
     return ids;
   }
 
-  // Computes what a store needs, and returns what does it.
+  // Computes what the store of a vector needs, and returns what does it.
+  std::function<void()> prepare_vector(const kernel::Stores& parts) {
+    const int width = static_cast<int>(parts.size());
+    const int buffer = parts[0].buffer;
+    Words words;
+    for (const kernel::Store& part : parts) words.push_back(value(bits(part.value)));
+    const Id vector =
+        out_.instruction(spv::OpCompositeConstruct, out_.vector_of(out_.type_of(Scalar::I32), width), words);
+    const Id index = value(floor_div(parts[0].index, width));
+    if (is_argument(buffer)) return [=, this] { memory_->store_vector(buffer, width, index, vector); };
+    return [=, this] { arrays_.store_vector(buffer, index, vector); };
+  }
+
+  // The same for one element.
   std::function<void()> prepare(const kernel::Store& store) {
     const Scalar type = store.value->type;
     const int buffer = store.buffer;
-    if (buffer < shader_.argument_count && !memory_->has_access(type)) {
+    if (!is_argument(buffer)) {
+      const Arrays::Place place = place_in_array(buffer, store.index);
+      return [=, this, element = value(store.value)] { arrays_.store(place, element); };
+    }
+    if (!memory_->has_access(type)) {
       const auto [word, shift] = place_in_word(buffer, bits_of(type), store.index);
       auto moved = [&, count = shift](Expr x) { return binary(Kind::Shl, unsigned_cast(bits(x), Scalar::I32), count); };
       const Words ids = values(std::array{word, ~moved(store.value.like_bits(-1)), moved(store.value)});
       return [=, this] { memory_->store_in_word(buffer, ids[0], ids[1], ids[2]); };
     }
     const Words ids = values(std::array{store.index, store.value});
-    if (buffer < shader_.argument_count) return [=, this] { memory_->store(buffer, type, ids[0], ids[1]); };
-    return [=, this] { out_.statement(spv::OpStore, {array_element(buffer, ids[0]), ids[1]}); };
+    return [=, this] { memory_->store(buffer, type, ids[0], ids[1]); };
   }
 
-  void emit_write(const kernel::Stores& stores) {
-    std::vector<std::pair<Id, std::function<void()>>> prepared;
-    for (const kernel::Store& store : stores) prepared.emplace_back(value(store.guard), prepare(store));
-    for (size_t i = 0; i < stores.size(); ++i) {
-      if (stores[i].guard.is_constant(1)) {
-        prepared[i].second();
+  // Does each action where its guard holds. Neighbours with the same guard share a branch.
+  using Guarded = std::vector<std::pair<Id, std::function<void()>>>;
+  void emit_guarded(const Guarded& actions) {
+    for (auto first = actions.begin(); first != actions.end();) {
+      const Id guard = first->first;
+      const auto last = std::find_if(first, actions.end(), [&](const auto& other) { return other.first != guard; });
+      const auto run = [&] { std::for_each(first, last, [](const auto& action) { action.second(); }); };
+      if (guard == out_.constant(Scalar::Bool, 1)) {
+        run();
       } else {
-        branch(prepared[i].first, prepared[i].second);
+        branch(guard, run);
       }
+      first = last;
     }
   }
 
+  void emit_write(const kernel::Stores& stores) {
+    Guarded actions;
+    for (const kernel::Stores& parts : group_into_vectors(stores, vector_widths()))
+      actions.emplace_back(value(parts[0].guard), parts.size() == 1 ? prepare(parts[0]) : prepare_vector(parts));
+    emit_guarded(actions);
+  }
+
+  VectorWidths vector_widths() const {
+    return [this](int buffer, int width) {
+      return is_argument(buffer) ? width <= widest_vector(buffer) : width == widest_vector(buffer);
+    };
+  }
+
+  void emit_atomic_write(const Statement& statement) {
+    Guarded actions;
+    for (const kernel::Store& store : statement.stores) {
+      const bool is_global = is_argument(store.buffer);
+      const Id pointer = is_global ? memory_->word_pointer(store.buffer, value(store.index))
+                                   : arrays_.pointer(place_in_array(store.buffer, store.index));
+      const Words operands = {pointer, out_.word(is_global ? spv::ScopeDevice : spv::ScopeWorkgroup), out_.word(0),
+                              value(store.value)};
+      actions.emplace_back(value(store.guard), [=, this, op = atomic_op(statement.combiner)] {
+        out_.instruction(op, out_.type_of(Scalar::I32), operands);
+      });
+    }
+    emit_guarded(actions);
+  }
+
+  void emit_shuffled_write(const Statement& statement) {
+    out_.require(spv::CapabilityGroupNonUniformShuffle);
+    std::vector<std::pair<Arrays::Place, Id>> results;
+    for (const kernel::Store& store : statement.stores) {
+      const Words operands = {out_.word(spv::ScopeSubgroup), value(store.value), out_.word(statement.end->imm)};
+      const Id shuffled = out_.instruction(spv::OpGroupNonUniformShuffleXor, out_.type_of(store.value->type), operands);
+      results.emplace_back(place_in_array(store.buffer, store.index), shuffled);
+    }
+    for (const auto& [place, shuffled] : results) arrays_.store(place, shuffled);
+  }
+
+  void emit_matrix_op(const Statement& statement) {
+    const bool touches_memory = statement.end != Expr();
+    const Pointer& last = statement.pointers.back();
+    arrays_.emit_matrix_op(statement, touches_memory ? place_in_array(last.buffer, last.index) : Arrays::Place());
+  }
+
   void emit_subgroup_write(const kernel::Store& store) {
-    const Words ids = values(std::array{store.index, store.value});
+    const Arrays::Place place = place_in_array(store.buffer, store.index);
     const Id scope = out_.word(spv::ScopeSubgroup);
     const Id sum =
         out_.instruction(is_real(store.value->type) ? spv::OpGroupNonUniformFAdd : spv::OpGroupNonUniformIAdd,
-                         out_.type_of(store.value->type), {scope, spv::GroupOperationReduce, ids[1]});
+                         out_.type_of(store.value->type), {scope, spv::GroupOperationReduce, value(store.value)});
     branch(out_.instruction(spv::OpGroupNonUniformElect, out_.type_of(Scalar::Bool), {scope}),
-           [&] { out_.statement(spv::OpStore, {array_element(store.buffer, ids[0]), sum}); });
+           [&] { arrays_.store(place, sum); });
   }
 
   void emit_for(const Statement& statement) {
@@ -331,14 +445,33 @@ class Emitter {
     }
   }
 
-  void emit_barrier() {
-    out_.statement(spv::OpControlBarrier,
-                   {out_.word(spv::ScopeWorkgroup), out_.word(spv::ScopeWorkgroup),
-                    out_.word(spv::MemorySemanticsAcquireReleaseMask | spv::MemorySemanticsWorkgroupMemoryMask)});
+  void emit_while(const Statement& statement) {
+    nested(1, /*is_boundary=*/true, [&] {
+      const Words labels = {out_.fresh(), out_.fresh(), out_.fresh(), out_.fresh()};
+      const auto [header, start, next, after] = std::tuple(labels[0], labels[1], labels[2], labels[3]);
+      go_on(header);
+      out_.statement(spv::OpLoopMerge, {after, next, spv::LoopControlMaskNone});
+      go_on(out_.fresh());
+      emit(statement.bodies[0]);
+      out_.statement(spv::OpBranchConditional, {value(statement.value), start, after});
+      placement_.end_statement();
+      out_.statement(spv::OpLabel, {start});
+      emit(statement.bodies[1]);
+      go_on(next);
+      out_.statement(spv::OpBranch, {header});
+      out_.statement(spv::OpLabel, {after});
+    });
+  }
+
+  void emit_if(const Statement& statement) {
+    const Id condition = value(statement.value);
+    placement_.end_statement();
+    branch(condition, [&] { emit(statement.bodies[0]); });
   }
 
   void emit(const Block& block) {
     for (const Statement& statement : block) {
+      find_vector_loads(statement, vector_widths(), vector_loads_);
       switch (statement.form) {
         case Form::Write: emit_write(statement.stores); break;
         case Form::WriteSubgroup: emit_subgroup_write(statement.stores[0]); break;
@@ -346,9 +479,12 @@ class Emitter {
         case Form::Let: placement_.bind(statement.var, value(statement.value)); break;
         case Form::Group:
         case Form::Scope: nested(1, statement.form == Form::Scope, [&] { emit(statement.bodies[0]); }); break;
-        case Form::Barrier: emit_barrier(); break;
-        case Form::If:
-        case Form::While:
+        case Form::WriteShuffled: emit_shuffled_write(statement); break;
+        case Form::WriteAtomic: emit_atomic_write(statement); break;
+        case Form::Barrier: arrays_.emit_barrier(statement.barrier); break;
+        case Form::Matrix: emit_matrix_op(statement); break;
+        case Form::If: emit_if(statement); break;
+        case Form::While: emit_while(statement); break;
         case Form::Case:
         case Form::Call:
         case Form::Copy: fail(ErrorKind::Internal, "a shader has a statement that only CPUs run");
@@ -358,20 +494,22 @@ class Emitter {
   }
 
   const Shader& shader_;
-  const GpuFeatures& features_;
+  const Target& target_;
   Assembler out_;
+  Arrays arrays_;
   Placement placement_;
   std::optional<Memory> memory_;
   GpuFeatures needs_;
-  Words arrays_;
+  kernel::ExprMap<int> vector_loads_;
   std::unordered_map<uint32_t, Words> folds_;
   std::map<Id, Id> tables_;  // By their contents.
 };
 
 }  // namespace
 
-Spirv emit_spirv(const Shader& shader, const GpuFeatures& features, std::vector<int> misalignments) {
-  return Emitter(shader, features).run(std::move(misalignments));
+Spirv emit_spirv(Shader shader, const Target& target, std::vector<int> misalignments) {
+  use_whole_words(shader.body, {misalignments, shader.argument_count});
+  return Emitter(shader, target).run(std::move(misalignments));
 }
 
 }  // namespace canter::gpu

@@ -11,8 +11,8 @@ struct Spirv {
   GpuFeatures needs;
 };
 
-// It uses what `features` offer where it has a choice. `misalignments` says how many bytes past a whole word each
-// buffer starts.
-Spirv emit_spirv(const Shader& shader, const GpuFeatures& features, std::vector<int> misalignments);
+// It uses what the target offers where it has a choice. `misalignments` says how many bytes past a multiple of
+// kWidestAccess each argument starts. The runtime adds the float controls that its device has.
+Spirv emit_spirv(Shader shader, const Target& target, std::vector<int> misalignments);
 
 }  // namespace canter::gpu

@@ -9,10 +9,11 @@ constexpr spv::StorageClass kDevice = spv::StorageClassPhysicalStorageBuffer;
 
 }  // namespace
 
-Memory::Memory(Assembler& out, const GpuFeatures& features, std::vector<int> misalignments)
+Memory::Memory(Assembler& out, const GpuFeatures& features, std::vector<int> misalignments, bool is_coherent)
     : out_(out),
       features_(features),
       misalignments_(std::move(misalignments)),
+      is_coherent_(is_coherent),
       address_type_(out.type(spv::OpTypeVector, {out.type_of(Scalar::I32), 2})) {
   const Id word = out.type_of(Scalar::I32);
   const Id block = out.type(spv::OpTypeStruct, {address_type_, word, word, word}, [&](Id id) {
@@ -55,26 +56,28 @@ Id Memory::array_pointer(Id element, uint32_t stride) {
   return out_.pointer_to(kDevice, out_.type(spv::OpTypeStruct, {array}, [&](Id id) {
     out_.annotate(spv::OpDecorate, {id, spv::DecorationBlock});
     out_.annotate(spv::OpMemberDecorate, {id, 0, spv::DecorationOffset, 0});
+    if (is_coherent_) out_.annotate(spv::OpMemberDecorate, {id, 0, spv::DecorationCoherent});
   }));
 }
 
-Id Memory::pointer(int buffer, Scalar type, Id index, bool from_word) {
+Id Memory::pointer(int buffer, Scalar type, Id index, bool from_word, int width) {
   Id address = addresses_[buffer];
-  if (from_word && misalignments_[buffer] != 0)
+  if (from_word && misalignment(buffer) != 0)
     address = out_.instruction(spv::OpBitwiseAnd, address_type_,
                                {address, out_.composite(address_type_, {out_.word(-4), out_.word(-1)})});
-  const Id element = element_type(type);
+  const Id element = out_.vector_of(element_type(type), width);
+  const int stride = bytes_of(type) * width;
   auto as_integer = [&] { return out_.instruction(spv::OpBitcast, out_.type_of(Scalar::I64), {address}); };
   if (out_.held_bits(Scalar::Index) == 32) {
     // The validator refuses a bitcast to a pointer to narrow elements.
-    const Id type_id = array_pointer(element, bytes_of(type));
+    const Id type_id = array_pointer(element, stride);
     const Id array = bits_of(type) >= 32 ? out_.instruction(spv::OpBitcast, type_id, {address})
                                          : out_.instruction(spv::OpConvertUToPtr, type_id, {as_integer()});
     return out_.instruction(spv::OpAccessChain, out_.pointer_to(kDevice, element), {array, out_.word(0), index});
   }
   // Some drivers work out an access chain's offset in 32 bits.
   const Id wide = out_.type_of(Scalar::I64);
-  const Id offset = out_.instruction(spv::OpIMul, wide, {index, out_.constant(Scalar::I64, bytes_of(type))});
+  const Id offset = out_.instruction(spv::OpIMul, wide, {index, out_.constant(Scalar::I64, stride)});
   return out_.instruction(spv::OpConvertUToPtr, out_.pointer_to(kDevice, element),
                           {out_.instruction(spv::OpIAdd, wide, {as_integer(), offset})});
 }
@@ -90,6 +93,17 @@ void Memory::store(int buffer, Scalar type, Id index, Id value) {
   if (bits_of(type) < 32) value = out_.instruction(spv::OpUConvert, element_type(type), {value});
   out_.statement(spv::OpStore, {pointer(buffer, type, index, false), value, spv::MemoryAccessAlignedMask,
                                 static_cast<uint32_t>(bytes_of(type))});
+}
+
+Id Memory::load_vector(int buffer, int width, Id index) {
+  return out_.instruction(
+      spv::OpLoad, out_.vector_of(out_.type_of(Scalar::I32), width),
+      {pointer(buffer, Scalar::I32, index, false, width), spv::MemoryAccessAlignedMask, 4U * width});
+}
+
+void Memory::store_vector(int buffer, int width, Id index, Id vector) {
+  out_.statement(spv::OpStore,
+                 {pointer(buffer, Scalar::I32, index, false, width), vector, spv::MemoryAccessAlignedMask, 4U * width});
 }
 
 Id Memory::load_shared_word(int buffer, Id index) {

@@ -1,0 +1,90 @@
+// schedule_parallel(): the choice among the schedules of parallel.h, and split-K.
+#include "compiler/gpu/parallel.h"
+
+#include <algorithm>
+
+#include "compiler/kernel/index.h"
+#include "support/dtype.h"
+
+namespace canter::gpu {
+namespace {
+
+using kernel::Axis;
+using kernel::ceil_div;
+using kernel::Kernel;
+using kernel::Substitution;
+
+constexpr int64_t kLeastPart = 256;  // Points of a reduction.
+
+std::optional<kernel::Contraction> find_gemm(const Kernel& kernel) {
+  std::optional<kernel::Contraction> sum = find_contraction(kernel);
+  return sum && sum->multiply == Kind::Mul && sum->is_gemm() ? sum : std::nullopt;
+}
+
+void add_parallel(const Kernel& kernel, const Target& target, Job& job) {
+  const std::optional<kernel::Contraction> gemm = find_gemm(kernel);
+  job.add(gemm ? schedule_gemm(kernel, *gemm, target) : schedule_teams(kernel, target), work_of(kernel).total());
+}
+
+// How many parts a reduction with `results` should be done in, to keep the GPU busy and its loops short.
+int64_t split_k_parts(const Kernel& kernel, Expr reduce, int64_t results, const Target& target) {
+  const kernel::Reduction reduction(reduce);
+  if (!reduction.is_simple() || bits_of(reduce->type) < 32 || reduction.values[0]->reduces) return 1;
+  const int64_t invocations = find_gemm(kernel) ? ceil_div(results, 16) : results * 32;
+  const int64_t worthwhile = std::min(reduction.points() / kLeastPart, target.tuning.busy_invocations / invocations);
+  return std::max(worthwhile >= 8 ? worthwhile : 1, ceil_div(reduction.points(), 2 * kMostTrips));
+}
+
+// Split-K: if the kernel's one reduction is long for how few its results are, adds a kernel that does it in parts, and
+// returns the kernel with a reduction of those in its place.
+Kernel with_split_k(Kernel kernel, const Target& target, Job& job) {
+  const Exprs reductions = kernel::outermost_reductions(roots_of(kernel.stores));
+  if (reductions.size() != 1) return kernel;
+  const Expr reduce = reductions[0];
+  const kernel::Reduction reduction(reduce);
+  Exprs used;
+  for (const Axis& axis : kernel.axes) {
+    if (reduce.uses(axis.var)) used.push_back(axis.var);
+  }
+  Exprs vars(reduction.vars.begin(), reduction.vars.end());
+  Expr& longest = *std::ranges::max_element(vars, {}, &Expr::extent);
+  const int64_t extent = longest.extent();
+  const int64_t share = ceil_div(extent, split_k_parts(kernel, reduce, product(kernel::extents_of(used)), target));
+  const int64_t length = share > 64 ? kernel::round_up(share, 64) : share;
+  if (length >= extent) return kernel;
+
+  kernel::Pool& pool = *kernel.pool;
+  const Expr part = pool.fresh_var(ceil_div(extent, length));
+  const Expr offset = pool.fresh_var(length);
+  const Expr step = part * length + offset;
+  const Expr identity = identity_of(reduction.op, pool, reduce->type);
+  Expr term = Substitution(std::exchange(longest, offset), kernel::min_index(step, extent - 1))(reduction.values[0]);
+  auto counted = [&](Expr x) { return select(in_range(step, extent), x, identity); };
+  const bool multiplies = reduction.op == Kind::Add && term.is(Kind::Mul);
+  term = multiplies ? counted(term[0]) * counted(term[1]) : counted(term);
+
+  used.insert(used.begin(), part);
+  const int64_t size = product(kernel::extents_of(used));
+  const Expr position = kernel::flatten(pool, used, kernel::extents_of(used));
+  const int parts = job.add_scratch(size * bytes_of(reduce->type));
+  kernel.buffer_count = parts + 1;
+  Kernel first{.pool = kernel.pool, .buffer_count = kernel.buffer_count, .tile = kernel.tile};
+  for (Expr var : used) first.axes.push_back({var});
+  first.stores = {{parts, position, result(kernel::reduce(reduction.op, vars, {identity}, {term}), 0, reduce->type),
+                   pool.boolean(true)}};
+  add_parallel(first, target, job);
+
+  const Expr total =
+      kernel::reduce(reduction.op, {part}, {reduction.inits[0]}, {load(parts, reduce->type, size, position)});
+  Substitution replace(result(reduce, 0, reduce->type), result(total, 0, reduce->type));
+  kernel.stores = substitute(kernel.stores, replace);
+  return kernel;
+}
+
+}  // namespace
+
+void schedule_parallel(const Kernel& kernel, const Target& target, Job& job) {
+  add_parallel(with_split_k(kernel, target, job), target, job);
+}
+
+}  // namespace canter::gpu
