@@ -22,6 +22,9 @@ struct DotInstruction {
   bool operator==(const DotInstruction&) const = default;
 };
 
+// As `k`: a GPU's instruction, whose schedule lays the operands out for itself in shared memory.
+constexpr int kWholeTiles = 0;
+
 constexpr DotInstruction kDotI16 = {DType::I16, DType::I16, DType::I32, 2};     // pmaddwd
 constexpr DotInstruction kDotBf16 = {DType::BF16, DType::BF16, DType::F32, 2};  // vdpbf16ps
 constexpr DotInstruction kDotU8 = {DType::U8, DType::I8, DType::I32, 4};        // vpdpbusd (VNNI)
