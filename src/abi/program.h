@@ -79,6 +79,7 @@ struct DispatchStep {
   int64_t most_at_once = 1;   // Workgroups in one dispatch, so that no watchdog resets the device.
   bool needs_barrier = true;  // If not, it may run beside the steps since the last barrier.
   std::array<uint32_t, 2> parameters = {};
+  int64_t operations = 0;  // Of all its workgroups, by which submissions are cut. The earliest files have 0.
 };
 
 // Calls a routine on the host. routines.h has their names and configs.
@@ -114,7 +115,7 @@ struct Step {
   // For messages and profiles.
   std::string name;
   std::string source;
-  // Estimates of its work. A GPU's submissions are also cut by them.
+  // Estimates of its work.
   int64_t flops = 0;
   int64_t bytes = 0;
 };
@@ -142,6 +143,8 @@ struct Program {
   std::vector<std::string> imports;
   Steps steps;
   uint64_t arena_bytes = 0;
+  // Ascending offsets that no temporary lies across. A device may keep the segments between them apart.
+  std::vector<uint64_t> arena_cuts;
   uint64_t scratch_bytes = 0;  // For each thread.
   std::string annex;           // Whatever the host wants kept with the program.
 };

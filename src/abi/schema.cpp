@@ -57,7 +57,8 @@ Step store_action(const DispatchStep& dispatch) {
           .code = dispatch.code,
           .tasks = dispatch.workgroups,
           .grain = dispatch.most_at_once,
-          .config = std::string(reinterpret_cast<const char*>(words.data()), sizeof words)};
+          .config = std::string(reinterpret_cast<const char*>(words.data()), sizeof words),
+          .operations = dispatch.operations};
 }
 
 Step store_action(const CopyStep& copy) {
@@ -121,7 +122,8 @@ decltype(canter::Step::action) load_action(const Step& step, const Code& code) {
   if (!is_gpu_target(code.target)) return KernelStep{step.code, std::move(addresses), step.tasks, step.grain};
   LaunchWords words{};
   std::memcpy(words.data(), step.config.data(), sizeof words);
-  return DispatchStep{step.code, std::move(addresses), step.tasks, step.grain, words[0] != 0, {words[1], words[2]}};
+  return DispatchStep{step.code,     std::move(addresses), step.tasks,     step.grain,
+                      words[0] != 0, {words[1], words[2]}, step.operations};
 }
 
 Steps load_steps(const std::vector<Step>& stored, const Code& code) {
@@ -155,17 +157,22 @@ Code from_program(const Program& program) {
                .steps = store_body(program.steps).steps,
                .arena_bytes = program.arena_bytes,
                .scratch_bytes = program.scratch_bytes,
-               .target = program.target};
+               .target = program.target,
+               .arena_cuts = program.arena_cuts};
   for (const auto& piece : program.code)
     code.pieces.push_back({piece->name, piece->image, piece->entry, piece->alignment});
   return code;
 }
 
 Program to_program(Code code) {
+  const std::vector<uint64_t>& cuts = code.arena_cuts;
+  if (!std::ranges::is_sorted(cuts) || (!cuts.empty() && cuts.back() > code.arena_bytes))
+    fail(ErrorKind::Invalid, "the temporaries are cut at bad offsets");
   Program program = {.target = code.target,
                      .imports = code.imports,
                      .steps = load_steps(code.steps, code),
                      .arena_bytes = code.arena_bytes,
+                     .arena_cuts = code.arena_cuts,
                      .scratch_bytes = code.scratch_bytes};
   for (auto& [name, image, entry, alignment] : code.pieces) {
     canter::MachineCode piece = {std::move(name), std::move(image), entry, alignment};

@@ -47,6 +47,7 @@ struct Step {
   std::string source;
   int64_t flops = 0;
   int64_t bytes = 0;
+  int64_t operations = 0;
 };
 
 // A program without its signature and constants, which each container keeps in its own way.
@@ -57,6 +58,7 @@ struct Code {
   uint64_t arena_bytes = 0;
   uint64_t scratch_bytes = 0;
   std::string target;
+  std::vector<uint64_t> arena_cuts;
 };
 
 // clang-format off
@@ -66,10 +68,12 @@ void fields(auto& io, Is<Body> auto& x) { io(1, x.steps); }
 void fields(auto& io, Is<Step> auto& x) {
   io(1, x.kind); io(2, x.addresses); io(3, x.bodies); io(4, x.code); io(5, x.tasks); io(6, x.grain); io(7, x.config);
   io(8, x.inputs); io(9, x.specs); io(10, x.name); io(11, x.source); io(12, x.flops); io(13, x.bytes);
+  io(14, x.operations);
 }
 // Field 2 is for the container's constants.
 void fields(auto& io, Is<Code> auto& x) {
   io(1, x.pieces); io(3, x.imports); io(4, x.steps); io(5, x.arena_bytes); io(6, x.scratch_bytes); io(7, x.target);
+  io(8, x.arena_cuts);
 }
 // clang-format on
 
@@ -77,7 +81,7 @@ void fields(auto& io, Is<Code> auto& x) {
 bool is_well_formed(const Step& step, const Code& code);
 
 Code from_program(const Program& program);
-// Throws at a step that is not well formed.
+// Throws at a step that is not well formed, and at cuts that are not in the arena.
 Program to_program(Code code);
 
 }  // namespace canter::schema

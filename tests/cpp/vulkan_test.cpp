@@ -3,6 +3,7 @@
 
 #include <numeric>
 
+#include "abi/serialize.h"
 #include "compiler/driver/compile.h"
 #include "compiler/graph/reader/reader.h"
 #include "runtime/model/devices.h"
@@ -21,6 +22,24 @@ std::vector<bool> barriers_of(const Program& program) {
   std::vector<bool> barriers;
   for (const Step& step : program.steps) barriers.push_back(std::get<DispatchStep>(step.action).needs_barrier);
   return barriers;
+}
+
+struct Outcome {
+  std::vector<int32_t> values;
+  uint64_t submissions = 0;
+};
+
+// For a program from one array of 32-bit elements to another.
+Outcome run(const Program& program, const std::vector<int32_t>& values) {
+  const auto executable = gpu().load(program, prepare_routine, {});
+  const auto input = gpu().allocate(values.size() * 4);
+  const auto output = gpu().allocate(buffer_bytes(program.results.at(0)));
+  gpu().upload(input->handle(), values.data(), input->size());
+  const uint64_t before = gpu().statistics().submissions;
+  executable->run(std::array{input->handle(), output->handle()});
+  Outcome outcome{std::vector<int32_t>(output->size() / 4), gpu().statistics().submissions - before};
+  gpu().download(output->handle(), outcome.values.data(), output->size());
+  return outcome;
 }
 
 TEST(Vulkan, OnlyAConflictGetsABarrier) {
@@ -63,19 +82,11 @@ TEST(Vulkan, ACountedLoopIsOneSubmission) {
       }
       return %0#1 : tensor<2048xi32>
     })");
-  const auto executable = gpu().load(program, prepare_routine, {});
   std::vector<int32_t> values(2048);
   std::iota(values.begin(), values.end(), 0);
-  const auto input = gpu().allocate(values.size() * 4);
-  const auto output = gpu().allocate(values.size() * 4);
-  gpu().upload(input->handle(), values.data(), input->size());
-
-  const uint64_t before = gpu().statistics().submissions;
-  executable->run(std::array{input->handle(), output->handle()});
-  EXPECT_EQ(gpu().statistics().submissions, before + 1);
-  std::vector<int32_t> results(values.size());
-  gpu().download(output->handle(), results.data(), output->size());
-  EXPECT_EQ(results, std::vector(values.rbegin(), values.rend()));
+  const Outcome outcome = run(program, values);
+  EXPECT_EQ(outcome.submissions, 1);
+  EXPECT_EQ(outcome.values, std::vector(values.rbegin(), values.rend()));
 }
 
 TEST(Vulkan, AGemmComputesItsPaddedAndWidenedOperands) {
@@ -100,6 +111,99 @@ TEST(Vulkan, LongWorkIsCutIntoDispatches) {
   const auto& dispatch = std::get<DispatchStep>(step.action);
   EXPECT_LT(static_cast<double>(step.flops) * dispatch.most_at_once / dispatch.workgroups,
             1.01 * kMostOperationsAtOnce);
+}
+
+double operations_in(const Program& program) {
+  double operations = 0;
+  for (const Step& step : program.steps)
+    operations += static_cast<double>(std::get<DispatchStep>(step.action).operations);
+  return operations;
+}
+
+TEST(Vulkan, WorkThatIsNotFloatArithmeticCounts) {
+  EXPECT_GT(operations_in(compile_text(R"(
+    func.func @main(%x: tensor<8192x8192xi8>) -> tensor<8192x8192xi32> {
+      %0 = stablehlo.dot %x, %x : (tensor<8192x8192xi8>, tensor<8192x8192xi8>) -> tensor<8192x8192xi32>
+      return %0 : tensor<8192x8192xi32>
+    })")),
+            0x1p39);
+  EXPECT_GT(operations_in(compile_text(R"(
+    func.func @main(%x: tensor<16384xf32>) -> tensor<16384x16384xf32> {
+      %0 = stablehlo.broadcast_in_dim %x, dims = [0] : (tensor<16384xf32>) -> tensor<16384x16384xf32>
+      %1 = stablehlo.broadcast_in_dim %x, dims = [1] : (tensor<16384xf32>) -> tensor<16384x16384xf32>
+      %2 = stablehlo.power %0, %1 : tensor<16384x16384xf32>
+      return %2 : tensor<16384x16384xf32>
+    })")),
+            100 * 0x1p28);
+  EXPECT_GT(operations_in(compile_text(R"(
+    func.func @main(%x: tensor<33554432xi32>) -> tensor<33554432xi32> {
+      %0 = "stablehlo.sort"(%x) ({
+        ^bb0(%a: tensor<i32>, %b: tensor<i32>):
+          %less = stablehlo.compare LT, %a, %b : (tensor<i32>, tensor<i32>) -> tensor<i1>
+          stablehlo.return %less : tensor<i1>
+      }) : (tensor<33554432xi32>) -> tensor<33554432xi32>
+      return %0 : tensor<33554432xi32>
+    })")),
+            100 * 0x1p25);
+}
+
+constexpr std::string_view kNegation = R"(
+    func.func @main(%x: tensor<65536xi32>) -> tensor<65536xi32> {
+      %0 = stablehlo.negate %x : tensor<65536xi32>
+      return %0 : tensor<65536xi32>
+    })";
+
+TEST(Vulkan, SubmissionsAreCutByOperations) {
+  Program program = compile_text(kNegation);
+  auto& dispatch = std::get<DispatchStep>(program.steps.at(0).action);
+  dispatch.most_at_once = dispatch.workgroups / 4;
+  const std::vector<int32_t> ones(65536, 1);
+  EXPECT_EQ(run(program, ones).submissions, 1);
+  dispatch.operations = 3 * static_cast<int64_t>(kMostOperationsAtOnce);
+  EXPECT_EQ(run(deserialize(serialize(program)), ones).submissions, 4);
+  dispatch.operations = 0;  // As in the earliest files.
+  const Outcome outcome = run(program, ones);
+  EXPECT_EQ(outcome.submissions, 4);
+  EXPECT_EQ(outcome.values, std::vector<int32_t>(65536, -1));
+}
+
+TEST(Vulkan, TransfersToAnIdleDeviceWithTheHostsMemoryAreNotStaged) {
+  if (gpu().info().kind != "software") GTEST_SKIP() << "its memory may be its own";
+  const std::vector<int32_t> values(10'000'000, 7);
+  std::vector<int32_t> copy(values.size());
+  const auto buffer = gpu().allocate(values.size() * 4);
+  gpu().download(buffer->handle(), copy.data(), buffer->size());  // Waits for earlier tests' work.
+  const uint64_t before = gpu().statistics().submissions;
+  gpu().upload(buffer->handle(), values.data(), buffer->size());
+  gpu().download(buffer->handle(), copy.data(), buffer->size());
+  EXPECT_EQ(gpu().statistics().submissions, before);
+  EXPECT_EQ(copy, values);
+}
+
+TEST(Vulkan, TemporariesAndScratchLieInSegments) {
+  constexpr std::string_view kText = R"(
+    func.func @main(%x: tensor<1000xi32>) -> tensor<1000xi32> {
+      %0 = stablehlo.negate %x : tensor<1000xi32>
+      %1 = stablehlo.multiply %x, %x : tensor<1000xi32>
+      %2:2 = "stablehlo.sort"(%0, %1) ({
+        ^bb0(%a: tensor<i32>, %b: tensor<i32>, %c: tensor<i32>, %d: tensor<i32>):
+          %less = stablehlo.compare LT, %a, %b : (tensor<i32>, tensor<i32>) -> tensor<i1>
+          stablehlo.return %less : tensor<i1>
+      }) : (tensor<1000xi32>, tensor<1000xi32>) -> (tensor<1000xi32>, tensor<1000xi32>)
+      %3 = stablehlo.add %2#0, %2#1 : tensor<1000xi32>
+      return %3 : tensor<1000xi32>
+    })";
+  std::vector<int32_t> values(1000);
+  std::iota(values.begin(), values.end(), 0);
+  std::vector<int32_t> expected;
+  for (int32_t x = 999; x >= 0; --x) expected.push_back(x * x - x);
+  for (const int64_t segment_bytes : {64, 5000, 9000}) {
+    CompileOptions options = {.gpu = gpu().info().gpu};
+    options.overrides["arena.segment_bytes"] = segment_bytes;
+    const Program program = deserialize(serialize(compile(read_module(kText, "test"), options)));
+    EXPECT_GE(program.arena_cuts.size(), 2);
+    EXPECT_EQ(run(program, values).values, expected);
+  }
 }
 
 TEST(Vulkan, BuffersShareBlocksAndGiveThemBack) {

@@ -1,9 +1,11 @@
 // A Vulkan layer that makes the driver below it look like another device, or fail.
 //   TEST_VULKAN_PROFILE=NAME        one of kProfiles
 //   TEST_VULKAN_FAIL=FUNCTION:N     that function returns the VkResult N
+//   TEST_VULKAN_CODE_BYTES=N        pipeline caches have N bytes, and each that is given back prints a line
 #include <vulkan/vk_layer.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <map>
@@ -25,6 +27,7 @@ struct Profile {
   bool subgroups = true;
   bool addresses = true;
   bool portability_subset = false;
+  bool discrete = false;  // It says that its memory is not the host's.
   uint32_t invocations = 1024;
   uint32_t shared_bytes = 65536;
   uint64_t largest_allocation = 4096 * kMiB;
@@ -34,7 +37,7 @@ constexpr Profile kProfiles[] = {
     {.name = ""},
     {.name = "apple", .float64 = false, .portability_subset = true, .shared_bytes = 32768},
     {.name = "intel", .float64 = false},
-    {.name = "amd", .shared_bytes = 32768, .largest_allocation = 2048 * kMiB},
+    {.name = "amd", .discrete = true, .shared_bytes = 32768, .largest_allocation = 2048 * kMiB},
     // The least that Vulkan 1.2 with device addresses allows.
     {.name = "least",
      .float64 = false,
@@ -94,6 +97,11 @@ auto take_link(const void* chain, VkStructureType type) {
   return link;
 }
 
+void get_basic_properties(VkPhysicalDevice device, VkPhysicalDeviceProperties* properties) {
+  below<PFN_vkGetPhysicalDeviceProperties>("vkGetPhysicalDeviceProperties")(device, properties);
+  if (profile().discrete) properties->deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+}
+
 void get_properties(VkPhysicalDevice device, VkPhysicalDeviceProperties2* all) {
   below<PFN_vkGetPhysicalDeviceProperties2>("vkGetPhysicalDeviceProperties2")(device, all);
   VkPhysicalDeviceLimits& limits = all->properties.limits;
@@ -141,8 +149,8 @@ VkResult create_instance(const VkInstanceCreateInfo* info, const VkAllocationCal
       info, allocator, instance);
   if (result != VK_SUCCESS) return result;
   the_instance = *instance;
-  for (const char* name :
-       {"vkGetPhysicalDeviceProperties2", "vkGetPhysicalDeviceFeatures2", "vkEnumerateDeviceExtensionProperties"})
+  for (const char* name : {"vkGetPhysicalDeviceProperties", "vkGetPhysicalDeviceProperties2",
+                           "vkGetPhysicalDeviceFeatures2", "vkEnumerateDeviceExtensionProperties"})
     instance_functions[name] = next_instance_function(the_instance, name);
   return result;
 }
@@ -166,6 +174,25 @@ VkResult create_device(VkPhysicalDevice physical, const VkDeviceCreateInfo* info
   return result;
 }
 
+VkResult get_cache_data(VkDevice device, VkPipelineCache cache, size_t* size, void* data) {
+  const VkResult result = reinterpret_cast<PFN_vkGetPipelineCacheData>(
+      next_device_function(device, "vkGetPipelineCacheData"))(device, cache, size, data);
+  if (const std::string_view bytes = setting("TEST_VULKAN_CODE_BYTES"); !bytes.empty())
+    *size = std::stoul(std::string(bytes));
+  return result;
+}
+
+VkResult create_cache(VkDevice device, const VkPipelineCacheCreateInfo* info, const VkAllocationCallbacks* allocator,
+                      VkPipelineCache* cache) {
+  VkPipelineCacheCreateInfo plain = *info;
+  if (!setting("TEST_VULKAN_CODE_BYTES").empty() && info->initialDataSize > 0) {
+    std::puts(("a pipeline cache of " + std::to_string(info->initialDataSize) + " bytes").c_str());
+    plain.initialDataSize = 0;
+  }
+  return reinterpret_cast<PFN_vkCreatePipelineCache>(next_device_function(device, "vkCreatePipelineCache"))(
+      device, &plain, allocator, cache);
+}
+
 template <const char* kName, typename... Arguments>
 VkResult fallible(Arguments... arguments) {
   if (const VkResult failure = injected(kName); failure != VK_SUCCESS) return failure;
@@ -185,6 +212,8 @@ constexpr char kWait[] = "vkWaitSemaphores";
 PFN_vkVoidFunction device_function(VkDevice device, const char* name) {
   static const std::map<std::string_view, PFN_vkVoidFunction> kOwn = {
       {"vkGetDeviceProcAddr", reinterpret_cast<PFN_vkVoidFunction>(device_function)},
+      {"vkGetPipelineCacheData", reinterpret_cast<PFN_vkVoidFunction>(get_cache_data)},
+      {"vkCreatePipelineCache", reinterpret_cast<PFN_vkVoidFunction>(create_cache)},
       may_fail<kAllocate>(PFN_vkAllocateMemory()),
       may_fail<kCompile>(PFN_vkCreateComputePipelines()),
       may_fail<kSubmit>(PFN_vkQueueSubmit()),
@@ -198,6 +227,7 @@ PFN_vkVoidFunction instance_function(VkInstance instance, const char* name) {
       {"vkGetInstanceProcAddr", plain(instance_function)},
       {"vkCreateInstance", plain(create_instance)},
       {"vkCreateDevice", plain(create_device)},
+      {"vkGetPhysicalDeviceProperties", plain(get_basic_properties)},
       {"vkGetPhysicalDeviceProperties2", plain(get_properties)},
       {"vkGetPhysicalDeviceFeatures2", plain(get_features)},
       {"vkEnumerateDeviceExtensionProperties", plain(list_extensions)}};

@@ -149,3 +149,33 @@ def test_an_array_larger_than_the_device_allows():
     assert re.search(
         "RESOURCE_EXHAUSTED: asking for 1200000000 bytes.*1073741824.*VK_ERROR_OUT_OF_DEVICE_MEMORY", message
     )
+
+
+def test_temporaries_larger_than_the_device_allows_at_once():
+    script = """
+        def ends(x):
+            rows = lax.optimization_barrier([(x + i) * jnp.ones(48_000_000, int) for i in range(6)])
+            return jnp.stack([row[x] + row[-x] for row in rows])
+
+        compiled = jax.jit(ends).lower(1).compile()
+        print(compiled.memory_analysis().temp_size_in_bytes > 2**30, compiled(1))
+    """
+    assert run_script(script, JAX_PLATFORMS="canter_vulkan", **disguised("least")) == "True [ 2  4  6  8 10 12]"
+
+
+def test_transfers_to_a_discrete_gpu_are_staged():
+    script = """
+        x = np.arange(5_000_000, dtype=np.int32)
+        arrays = [jax.device_put(x[:size]) + 1 for size in (3, 70_000, len(x))]
+        print([bool((np.asarray(array) == x[: len(array)] + 1).all()) for array in arrays])
+    """
+    assert run_script(script, JAX_PLATFORMS="canter_vulkan", **disguised("amd")) == "[True, True, True]"
+
+
+def test_the_drivers_code_is_kept_for_each_shader(tmp_path):
+    """Together they are more than one entry of the disk cache may hold."""
+    script = "[jax.jit(f)(np.float32(1)).block_until_ready() for f in (jnp.exp, jnp.log, jnp.tanh)]"
+    cache = {"CANTER_CACHE_DIR": str(tmp_path), "CANTER_CACHE_MB": "16", "TEST_VULKAN_CODE_BYTES": "600000"}
+    first, second = (run_script(script, JAX_PLATFORMS="canter_vulkan", **cache, **disguised()) for _ in range(2))
+    assert first == ""
+    assert second.splitlines() == ["a pipeline cache of 600000 bytes"] * 3

@@ -6,7 +6,10 @@
 #include "abi/routines.h"
 #include "compiler/emit/spirv/emit.h"
 #include "compiler/gpu/schedule.h"
+#include "compiler/gpu/scratch.h"
+#include "compiler/gpu/watchdog.h"
 #include "compiler/kernel/index.h"
+#include "compiler/plan/arena.h"
 #include "compiler/plan/binder.h"
 #include "compiler/plan/rotation.h"
 
@@ -15,7 +18,7 @@ namespace {
 
 using StepKind = plan::Step::Kind;
 
-constexpr int64_t kMostGroups = 65535;  // What Vulkan promises for one dispatch.
+constexpr int64_t kLargestAllocation = int64_t{1} << 30;  // Bytes that Vulkan promises.
 
 // Storage itself is aligned.
 int misalignment_of(const plan::Slot& slot) { return static_cast<int>(slot.offset % kWidestAccess); }
@@ -31,12 +34,17 @@ kernel::Kernel copy_kernel(int64_t bytes, bool aligned) {
 
 class ProgramBuilder {
  public:
-  ProgramBuilder(const plan::Plan& plan, const Target& target, Dump& dump, Program& program)
-      : plan_(plan), target_(target), dump_(dump), program_(program), binder_(plan, program) {}
+  ProgramBuilder(const plan::Plan& plan, const Target& target, int64_t segment_bytes, Dump& dump, Program& program)
+      : plan_(plan),
+        target_(target),
+        dump_(dump),
+        program_(program),
+        binder_(plan, program),
+        scratch_(plan.arena_bytes, segment_bytes) {}
 
   void build() {
-    program_.arena_bytes = plan_.arena_bytes;
     program_.steps = translate(plan_.steps);
+    scratch_.extend_arena(program_);
     program_.target = to_string(needs_);
   }
 
@@ -101,30 +109,23 @@ class ProgramBuilder {
       const kernel::Work work = work_of(kernel);
       Compiled compiled = compile(source, [&](Job& job) { schedule(kernel, target_, job); });
       compiled.work = work;
+      const double slowdown = slowdown_of(kernel);
+      for (Job::Launch& launch : compiled.launches) launch.operations *= slowdown;
       jobs_.emplace(key, std::move(compiled));
     }
     return jobs_.at(key);
   }
 
-  // Scratch lies past the plan's arena, and lasts for one wave.
-  Address take_scratch(int64_t bytes) {
-    const Address address = {Space::Arena, 0, scratch_end_};
-    scratch_end_ += kernel::round_up(bytes, 64);
-    program_.arena_bytes = std::max(program_.arena_bytes, scratch_end_);
-    return address;
-  }
-
   void add_launches(const Compiled& job, const plan::Step& source, std::vector<Address> buffers, Steps& steps) {
-    for (const int64_t bytes : job.scratch_bytes) buffers.push_back(take_scratch(bytes));
+    for (const int64_t bytes : job.scratch_bytes) buffers.push_back(scratch_.take(bytes));
     for (const Job::Launch& launch : job.launches) {
       const bool is_first = &launch == job.launches.data();
-      const double affordable =
-          static_cast<double>(launch.groups) * kMostOperationsAtOnce / std::max(launch.operations, 1.0);
       DispatchStep dispatch = {.code = static_cast<uint32_t>(launch.shader),
                                .workgroups = launch.groups,
-                               .most_at_once = static_cast<int64_t>(std::clamp<double>(affordable, 1, kMostGroups)),
+                               .most_at_once = groups_at_once(launch),
                                .needs_barrier = !is_first || !source.joins_wave,
-                               .parameters = launch.parameters};
+                               .parameters = launch.parameters,
+                               .operations = operations_of(launch)};
       for (const int buffer : launch.buffers) dispatch.buffers.push_back(buffers[buffer]);
       steps.push_back({.action = std::move(dispatch),
                        .name = program_.code[launch.shader]->name,
@@ -150,10 +151,10 @@ class ProgramBuilder {
       for (const plan::Slot& slot : inner.slots) {
         const plan::Storage& storage = plan_.storages[slot.storage];
         if (storage.kind == plan::Storage::Kind::Tile && !tile_places.contains(slot.storage))
-          tile_places[slot.storage] = take_scratch(storage.bytes);
+          tile_places[slot.storage] = scratch_.take(storage.bytes);
       }
     }
-    const uint64_t tiles_end = scratch_end_;
+    const int64_t tiles_end = scratch_.used();
     const int64_t tiles = chain.bodies[0][0].kernel->tile.extent();
     for (uint32_t tile = 0; tile < tiles; ++tile) {
       for (const plan::Step& inner : chain.bodies[0]) {
@@ -164,7 +165,7 @@ class ProgramBuilder {
         for (Job::Launch& launch : job.launches) launch.parameters[1] = tile;
         job.work.flops /= static_cast<double>(tiles);
         job.work.bytes /= static_cast<double>(tiles);
-        scratch_end_ = tiles_end;
+        scratch_.rewind(tiles_end);
         add_launches(job, inner, std::move(buffers), steps);
       }
     }
@@ -199,7 +200,7 @@ class ProgramBuilder {
   Steps translate(const std::vector<plan::Step>& sources) {
     Steps steps;
     for (const plan::Step& source : sources) {
-      if (!source.joins_wave) scratch_end_ = plan_.arena_bytes;
+      if (!source.joins_wave) scratch_.rewind(0);
       if (source.kind == StepKind::Kernel) {
         add_kernel(source, *source.kernel, steps);
       } else if (source.kind == StepKind::Chain) {
@@ -222,16 +223,31 @@ class ProgramBuilder {
   Dump& dump_;
   Program& program_;
   Binder binder_;
-  uint64_t scratch_end_ = 0;
+  Scratch scratch_;
   GpuFeatures needs_;
   std::map<std::pair<kernel::Fingerprint, std::vector<int>>, Compiled> jobs_;
   std::map<std::string, size_t> code_;
 };
 
+// The size of allocation that the arena is cut into. A device that runs the plan must allow its largest temporary.
+int64_t segment_bytes_for(const plan::Plan& plan, const Target& target) {
+  int64_t bytes = Config{"arena"}.choose(target, "segment_bytes", kLargestAllocation, {64, kLargestAllocation});
+  for (const plan::Storage& storage : plan.storages) {
+    if (storage.kind == plan::Storage::Kind::Temporary) bytes = std::max(bytes, storage.bytes);
+  }
+  return kernel::round_up(bytes, 64);
+}
+
 }  // namespace
 
 void build_program(const plan::Plan& plan, const Target& target, Dump& dump, Program& program) {
-  dump.stage("generate-code", [&] { ProgramBuilder(plan, target, dump, program).build(); });
+  dump.stage("generate-code", [&] {
+    const int64_t segment_bytes = segment_bytes_for(plan, target);
+    if (plan.arena_bytes <= segment_bytes) return ProgramBuilder(plan, target, segment_bytes, dump, program).build();
+    plan::Plan segmented = plan;
+    for (const int64_t cut : lay_out_arena_in_segments(segmented, segment_bytes)) program.arena_cuts.push_back(cut);
+    ProgramBuilder(segmented, target, segment_bytes, dump, program).build();
+  });
 }
 
 }  // namespace canter::gpu

@@ -1,8 +1,10 @@
+#include "compiler/plan/arena.h"
+
 #include <algorithm>
 #include <climits>
+#include <map>
 
 #include "compiler/kernel/index.h"
-#include "compiler/plan/plan.h"
 #include "support/arena.h"
 
 namespace canter::plan {
@@ -45,7 +47,7 @@ class Lifetimes {
 
 }  // namespace
 
-void lay_out_arena(Plan& plan) {
+std::vector<int64_t> lay_out_arena_in_segments(Plan& plan, int64_t segment_bytes) {
   const Lifetimes lifetimes(plan);
   std::vector<std::tuple<int, bool, int>> events;  // When, whether it ends, and which storage.
   for (int i = 0; i < std::ssize(plan.storages); ++i) {
@@ -56,17 +58,31 @@ void lay_out_arena(Plan& plan) {
   }
   std::ranges::sort(events);
 
-  Arena arena;
+  std::vector<Arena> segments(1);
+  std::map<int, size_t> segment_of;
   for (const auto& [when, ends, index] : events) {
     Storage& storage = plan.storages[index];
     const int64_t bytes = kernel::round_up(storage.bytes, 64);
     if (ends) {
-      arena.release(storage.offset, bytes);
-    } else {
-      storage.offset = arena.allocate(bytes);
+      segments[segment_of[index]].release(storage.offset, bytes);
+      continue;
     }
+    const auto has_room = [&](const Arena& arena) { return arena.size() == 0 || arena.fits(bytes, segment_bytes); };
+    const size_t segment = segment_of[index] = std::ranges::find_if(segments, has_room) - segments.begin();
+    if (segment == segments.size()) segments.emplace_back();
+    storage.offset = segments[segment].allocate(bytes);
   }
-  plan.arena_bytes = arena.size();
+
+  std::vector<int64_t> starts;
+  plan.arena_bytes = 0;
+  for (const Arena& segment : segments) {
+    starts.push_back(plan.arena_bytes);
+    plan.arena_bytes += segment.size();
+  }
+  for (const auto& [index, segment] : segment_of) plan.storages[index].offset += starts[segment];
+  return {starts.begin() + 1, starts.end()};
 }
+
+void lay_out_arena(Plan& plan) { lay_out_arena_in_segments(plan, INT64_MAX); }
 
 }  // namespace canter::plan

@@ -28,8 +28,6 @@ class ControlFlow {
   const std::vector<Address>& addresses() const { return addresses_; }
   bool has_loops() const { return has_loops_; }
 
-  void for_each_launch(const std::function<void(Launch&)>& visit) { visit_launches(root_, visit); }
-
   // A `Run` is the device's state for one call. With addresses given by their places in the table, it has:
   //   void launch(const Launch&);
   //   uint32_t read_scalar(uint32_t address, int bytes);  // As the launches so far leave it.
@@ -141,13 +139,6 @@ class ControlFlow {
       }
     }
     return block;
-  }
-
-  static void visit_launches(Block& block, const std::function<void(Launch&)>& visit) {
-    for (Instruction& instruction : block) {
-      std::ranges::for_each(instruction.launches, visit);
-      for (Block& body : instruction.bodies) visit_launches(body, visit);
-    }
   }
 
   std::vector<Address> addresses_;

@@ -56,9 +56,9 @@ class Buffer : public std::enable_shared_from_this<Buffer> {
   virtual Event ready() = 0;
 
   // `write` sets all of the contents, in the host's memory.
-  void fill(const std::function<void(std::byte* contents)>& write);
+  virtual void fill(const std::function<void(std::byte* contents)>& write);
   // Waits for the contents.
-  void read(const Reader& reader) const;
+  virtual void read(const Reader& reader) const;
   // Does not wait: `reader` and then `done` may be called later, on another thread. The caller must not write the
   // buffer while anyone else holds it.
   virtual void read_async(Reader reader, Completion done) = 0;

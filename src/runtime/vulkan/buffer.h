@@ -18,6 +18,8 @@ class Buffer final : public runtime::Buffer {
   void mark_written() { last_write_ = context_.queue.latest(); }
 
   runtime::Event ready() override { return {context_, last_write_}; }
+  void fill(const std::function<void(std::byte* contents)>& write) override;
+  void read(const Reader& reader) const override;
   void read_async(Reader reader, runtime::Completion done) override;
 
  private:
@@ -26,7 +28,7 @@ class Buffer final : public runtime::Buffer {
   std::atomic<uint64_t> last_write_ = 0;  // A submission.
 };
 
-// Waits for the bytes of `from` at `offset`, without holding the lock.
-void download(Context& context, const Piece& from, uint64_t offset, void* to, uint64_t bytes);
+// Waits for the first bytes of `from`, without holding the lock.
+void download(Context& context, const Piece& from, void* to, uint64_t bytes);
 
 }  // namespace canter::vulkan

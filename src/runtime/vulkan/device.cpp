@@ -41,18 +41,18 @@ class Device final : public runtime::Device {
   void upload(Handle to, const void* from, size_t bytes) override {
     Buffer& target = whole(to, bytes);
     const auto lock = context_.lock();
-    context_.queue.upload(target.piece(), 0, from, bytes);
+    context_.queue.upload(target.piece(), from, bytes);
     target.mark_written();
   }
 
   void download(Handle from, void* to, size_t bytes) override {
-    vulkan::download(context_, whole(from, bytes).piece(), 0, to, bytes);
+    vulkan::download(context_, whole(from, bytes).piece(), to, bytes);
   }
 
   void copy(Handle to, Handle from, size_t bytes) override {
     Buffer& target = whole(to, bytes);
     const auto lock = context_.lock();
-    context_.queue.copy(target.piece(), whole(from, bytes).piece(), 0, bytes);
+    context_.queue.copy(target.piece(), whole(from, bytes).piece(), bytes);
     target.mark_written();
   }
 
@@ -73,7 +73,6 @@ class Device final : public runtime::Device {
     try {
       const auto lock = context_.lock();
       context_.queue.finish();
-      context_.pipelines.save();
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the device is lost.
     }
   }

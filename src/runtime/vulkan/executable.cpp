@@ -1,6 +1,7 @@
 #include "runtime/vulkan/executable.h"
 
 #include <algorithm>
+#include <deque>
 
 #include "runtime/device/memory.h"
 #include "runtime/vulkan/buffer.h"
@@ -14,26 +15,47 @@ using runtime::Handle;
 
 constexpr uint64_t kMostInFlight = 32;  // Submissions. A run that would be further ahead of the device waits.
 
+// A call's temporaries, in one piece for each segment.
+class Temporaries {
+ public:
+  Temporaries(Context& context, const Program& program) : cuts_(program.arena_cuts) {
+    for (size_t i = 0; i <= cuts_.size(); ++i)
+      segments_.emplace_back(context, context.heap, (i < cuts_.size() ? cuts_[i] : program.arena_bytes) - start_of(i));
+  }
+
+  Piece at(uint64_t offset) const {
+    const size_t segment = std::ranges::upper_bound(cuts_, offset) - cuts_.begin();
+    return segments_[segment]->after(offset - start_of(segment));
+  }
+
+ private:
+  uint64_t start_of(size_t segment) const { return segment == 0 ? 0 : cuts_[segment - 1]; }
+
+  const std::vector<uint64_t>& cuts_;
+  std::deque<OwnedPiece> segments_;
+};
+
 struct Buffers {
   std::span<const Handle> arguments, results;
   const std::vector<std::shared_ptr<runtime::Buffer>>& constants;
-  const Piece& arena;
+  const Temporaries& temporaries;
 
-  const Piece& at(const Address& address) const {
-    const auto among = [&](std::span<const Handle> handles) -> const Piece& {
+  // The memory from the address on.
+  Piece at(const Address& address) const {
+    const auto among = [&](std::span<const Handle> handles) {
       expect(address.index < handles.size(), "a step names one of the program's buffers");
-      return Buffer::of(handles[address.index]).piece();
+      return Buffer::of(handles[address.index]).piece().after(address.offset);
     };
     switch (address.space) {
       case Space::Argument: return among(arguments);
       case Space::Result: return among(results);
-      case Space::Constant: return Buffer::of(constants.at(address.index)->handle()).piece();
-      default: return arena;
+      case Space::Constant: return Buffer::of(constants.at(address.index)->handle()).piece().after(address.offset);
+      default: return temporaries.at(address.offset);
     }
   }
 };
 
-// The state of one call. It gathers command buffers, and submits them when the host needs their results, when they
+// The state of one call. It gathers batches, and submits them when the host needs their results, when they
 // come to much work, and at the end.
 class Run {
  public:
@@ -43,7 +65,7 @@ class Run {
         addresses_(recording.control_flow().addresses()),
         buffers_(buffers),
         observer_(observer) {
-    for (const Address& address : addresses_) table_.push_back(buffers.at(address).address() + address.offset);
+    for (const Address& address : addresses_) table_.push_back(buffers.at(address).address());
   }
 
   void launch(const Batch& batch) {
@@ -54,7 +76,7 @@ class Run {
       submit();
       context_.wait(earlier);
     }
-    pending_.push_back(batch.commands);
+    pending_.push_back(&batch);
     operations_ += batch.operations;
   }
 
@@ -75,7 +97,7 @@ class Run {
     routine(pointers.data());
     const auto lock = context_.lock();
     for (size_t i = step.inputs; i < copies.size(); ++i)
-      context_.queue.upload(buffers_.at(step.buffers[i]), step.buffers[i].offset, pointers[i], copies[i].size());
+      context_.queue.upload(buffers_.at(step.buffers[i]), pointers[i], copies[i].size());
   }
 
   runtime::Event finish() {
@@ -103,7 +125,7 @@ class Run {
   // The lock is held.
   void write_table() {
     if (wrote_table_ && recording_.table_owner == this) return;
-    context_.queue.upload(recording_.table(), 0, table_.data(), table_.size() * sizeof table_[0]);
+    context_.queue.upload(recording_.table(), table_.data(), table_.size() * sizeof table_[0]);
     recording_.table_owner = this;
     wrote_table_ = true;
   }
@@ -112,14 +134,14 @@ class Run {
     if (pending_.empty()) return;
     const auto lock = context_.lock();
     write_table();
-    recording_.last_submission = submitted_ = context_.queue.submit(pending_);
+    submitted_ = recording_.submit(pending_);
     pending_.clear();
     operations_ = 0;
   }
 
   void fetch(const Address& address, void* to, size_t bytes) {
     submit();
-    download(context_, buffers_.at(address), address.offset, to, bytes);
+    download(context_, buffers_.at(address), to, bytes);
   }
 
   Context& context_;
@@ -129,7 +151,7 @@ class Run {
   StepObserver* observer_;
   std::vector<VkDeviceAddress> table_;
   bool wrote_table_ = false;
-  std::vector<VkCommandBuffer> pending_;
+  Sequence pending_;
   double operations_ = 0;
   uint64_t submitted_ = 0;
 };
@@ -162,8 +184,8 @@ runtime::Event Executable::submit(std::span<const Handle> handles, StepObserver*
   if (const uint64_t submitted = context_.queue.submitted(); submitted > kMostInFlight)
     context_.wait(submitted - kMostInFlight);
 
-  const OwnedPiece arena(context_, context_.heap, program().arena_bytes);
-  const Buffers buffers{arguments, results, constants_, *arena};
+  const Temporaries temporaries(context_, program());
+  const Buffers buffers{arguments, results, constants_, temporaries};
   const InterruptScope interrupts(recording_.control_flow().has_loops());
   Run run(context_, recording_, buffers, observer);
   recording_.control_flow().execute(run, interrupts.flag(), observer);

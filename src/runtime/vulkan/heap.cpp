@@ -21,6 +21,21 @@ std::optional<uint32_t> find_type(const VkPhysicalDeviceMemoryProperties& memory
   return std::nullopt;
 }
 
+constexpr VkMemoryPropertyFlags kVisible = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+
+// A type of the device's main memory that the host can map, if the device has no other memory than the host's.
+std::optional<uint32_t> find_unified_type(const PhysicalDevice& physical, uint32_t allowed) {
+  const VkPhysicalDeviceType kind = physical.properties.deviceType;
+  if (kind != VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU && kind != VK_PHYSICAL_DEVICE_TYPE_CPU) return std::nullopt;
+  const VkPhysicalDeviceMemoryProperties& memory = physical.memory;
+  for (uint32_t i = 0; i < memory.memoryTypeCount; ++i) {
+    if (memory.memoryHeaps[memory.memoryTypes[i].heapIndex].size < physical.adapter.memory_bytes) allowed &= ~(1U << i);
+  }
+  constexpr VkMemoryPropertyFlags kUnified = kVisible | VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
+  const std::optional<uint32_t> cached = find_type(memory, allowed, kUnified | VK_MEMORY_PROPERTY_HOST_CACHED_BIT);
+  return cached ? cached : find_type(memory, allowed, kUnified);
+}
+
 }  // namespace
 
 Block::Block(const PhysicalDevice& physical, VkDevice device, uint64_t bytes, Place place)
@@ -42,11 +57,12 @@ void Block::create(const PhysicalDevice& physical, Place place) {
   check(vkCreateBuffer(device_, &buffer, nullptr, &buffer_), "vkCreateBuffer");
   VkMemoryRequirements needs{};
   vkGetBufferMemoryRequirements(device_, buffer_, &needs);
-  constexpr VkMemoryPropertyFlags kVisible = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
   const bool on_host = place == Place::Host;
-  std::optional<uint32_t> type =
-      find_type(physical.memory, needs.memoryTypeBits,
-                on_host ? kVisible | VK_MEMORY_PROPERTY_HOST_CACHED_BIT : VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT);
+  std::optional<uint32_t> type = on_host ? std::nullopt : find_unified_type(physical, needs.memoryTypeBits);
+  const bool is_mapped = on_host || type;
+  if (!type)
+    type = find_type(physical.memory, needs.memoryTypeBits,
+                     on_host ? kVisible | VK_MEMORY_PROPERTY_HOST_CACHED_BIT : VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT);
   if (!type) type = find_type(physical.memory, needs.memoryTypeBits, on_host ? kVisible : 0);
   if (!type) fail(ErrorKind::Unsupported, "{} has no memory for buffers", physical.adapter.name);
 
@@ -57,7 +73,9 @@ void Block::create(const PhysicalDevice& physical, Place place) {
   check(vkBindBufferMemory(device_, buffer_, memory_, 0), "vkBindBufferMemory");
   const VkBufferDeviceAddressInfo address{.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, .buffer = buffer_};
   address_ = vkGetBufferDeviceAddress(device_, &address);
-  if (on_host) check(vkMapMemory(device_, memory_, 0, VK_WHOLE_SIZE, 0, &mapped_), "vkMapMemory");
+  if (!is_mapped) return;
+  check(vkMapMemory(device_, memory_, 0, VK_WHOLE_SIZE, 0, &mapped_), "vkMapMemory");
+  is_cached_ = (physical.memory.memoryTypes[*type].propertyFlags & VK_MEMORY_PROPERTY_HOST_CACHED_BIT) != 0;
 }
 
 void Block::destroy() {

@@ -22,7 +22,9 @@ class Block {
   uint64_t bytes() const { return bytes_; }
   VkBuffer buffer() const { return buffer_; }
   VkDeviceAddress address() const { return address_; }
-  std::byte* mapped() const { return static_cast<std::byte*>(mapped_); }  // On the host only.
+  std::byte* mapped() const { return static_cast<std::byte*>(mapped_); }  // Null if the host cannot reach it.
+  // Whether the host reads it at the speed of its own memory.
+  bool is_cached() const { return is_cached_; }
 
  private:
   void create(const PhysicalDevice& physical, Place place);
@@ -34,6 +36,7 @@ class Block {
   VkDeviceMemory memory_ = VK_NULL_HANDLE;
   VkDeviceAddress address_ = 0;
   void* mapped_ = nullptr;
+  bool is_cached_ = false;
 };
 
 struct Piece {
@@ -43,6 +46,8 @@ struct Piece {
 
   VkDeviceAddress address() const { return block->address() + offset; }
   std::byte* mapped() const { return block->mapped() + offset; }
+  // What is left of it after its first `skipped` bytes.
+  Piece after(uint64_t skipped) const { return {block, offset + skipped, bytes - skipped}; }
 };
 
 // The device's work runs in order, so a piece of its memory may be handed out again as soon as it is released.

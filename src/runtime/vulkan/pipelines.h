@@ -12,29 +12,28 @@ namespace canter::vulkan {
 
 using Pipeline = std::shared_ptr<VkPipeline_T>;
 
-// Equal shaders share a pipeline, and the driver's own cache is kept in the disk cache. Any thread may call it.
+// Equal shaders share a pipeline, and what the driver makes of each is an entry of the disk cache. Any thread may call
+// it.
 class Pipelines {
  public:
   Pipelines(const PhysicalDevice& physical, VkDevice device);
 
   VkPipelineLayout layout() const { return layout_; }
   Pipeline get(const MachineCode& code);
-  void save();
 
  private:
   static constexpr size_t kKept = 512;  // Unused ones are dropped when there come to be more.
 
-  Pipeline create(const MachineCode& code) const;
+  Pipeline create(const MachineCode& code, VkPipelineCache cache) const;
+  Pipeline create_through_disk_cache(const MachineCode& code, const std::string& key) const;
 
   const PhysicalDevice& physical_;
   VkDevice device_;
-  std::string key_;
+  std::string driver_key_;
   VkPipelineLayout layout_ = VK_NULL_HANDLE;
-  VkPipelineCache cache_ = VK_NULL_HANDLE;
   std::mutex mutex_;
-  std::map<std::string, Pipeline> known_;  // By a hash of the code.
+  std::map<std::string, Pipeline> known_;  // By their keys in the disk cache.
   size_t limit_ = kKept;
-  bool changed_ = false;
 };
 
 }  // namespace canter::vulkan

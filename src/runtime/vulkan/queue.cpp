@@ -9,6 +9,8 @@ namespace canter::vulkan {
 namespace {
 
 constexpr uint64_t kStagingBytes = uint64_t{16} << 20U;
+constexpr VkPipelineStageFlags kStages = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
+constexpr VkAccessFlags kWrites = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
 
 void begin(VkCommandBuffer commands, VkCommandBufferUsageFlags usage) {
   const VkCommandBufferBeginInfo info{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO, .flags = usage};
@@ -18,11 +20,14 @@ void begin(VkCommandBuffer commands, VkCommandBufferUsageFlags usage) {
 }  // namespace
 
 void record_barrier(VkCommandBuffer commands) {
-  constexpr VkPipelineStageFlags kStages = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
-  constexpr VkAccessFlags kWrites = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
   const VkMemoryBarrier barrier{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, kWrites,
                                 kWrites | VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT};
   vkCmdPipelineBarrier(commands, kStages, kStages, 0, 1, &barrier, 0, nullptr, 0, nullptr);
+}
+
+void record_host_barrier(VkCommandBuffer commands) {
+  const VkMemoryBarrier barrier{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, kWrites, VK_ACCESS_HOST_READ_BIT};
+  vkCmdPipelineBarrier(commands, kStages, VK_PIPELINE_STAGE_HOST_BIT, 0, 1, &barrier, 0, nullptr, 0, nullptr);
 }
 
 Queue::Queue(const PhysicalDevice& physical, VkDevice device)
@@ -52,30 +57,29 @@ VkCommandBuffer Queue::allocate_commands() {
 
 VkCommandBuffer Queue::begin_reusable() {
   VkCommandBuffer commands = allocate_commands();
-  begin(commands, VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT);
+  begin(commands, 0);
   return commands;
 }
 
 void Queue::release(VkCommandBuffer commands) { vkFreeCommandBuffers(device_, pool_, 1, &commands); }
 
-uint64_t Queue::submit(std::span<const VkCommandBuffer> commands) {
+uint64_t Queue::submit(VkCommandBuffer commands) {
   check_alive(VK_SUCCESS, "an earlier call");
-  std::vector<VkCommandBuffer> all(commands.begin(), commands.end());
-  if (transfers_ != nullptr) {
-    const VkMemoryBarrier to_host{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, VK_ACCESS_TRANSFER_WRITE_BIT,
-                                  VK_ACCESS_HOST_READ_BIT};
-    vkCmdPipelineBarrier(transfers_, VK_PIPELINE_STAGE_TRANSFER_BIT, VK_PIPELINE_STAGE_HOST_BIT, 0, 1, &to_host, 0,
-                         nullptr, 0, nullptr);
-    all.insert(all.begin(), transfers_);
+  std::vector<VkCommandBuffer> all;
+  const bool has_transfers = transfers_ != nullptr;
+  if (has_transfers) {
+    record_host_barrier(transfers_);
+    all.push_back(transfers_);
     used_.emplace_back(submitted_ + 1, std::exchange(transfers_, nullptr));
   }
+  if (commands != nullptr) all.push_back(commands);
   if (all.empty()) return submitted_;
   // Transfers that a failure drops were promised to their callers, so the device's arrays are as good as lost.
   const auto check_or_lose = [this](VkResult result, std::string_view call) {
     if (result < VK_SUCCESS) lost_ = true;
     check(result, call);
   };
-  if (all.size() > commands.size()) check_or_lose(vkEndCommandBuffer(all[0]), "vkEndCommandBuffer");
+  if (has_transfers) check_or_lose(vkEndCommandBuffer(all[0]), "vkEndCommandBuffer");
   const uint64_t number = submitted_ + 1;
   const VkTimelineSemaphoreSubmitInfo values{.sType = VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO,
                                              .signalSemaphoreValueCount = 1,
@@ -102,6 +106,22 @@ void Queue::wait(uint64_t submission) {
   check_alive(vkWaitSemaphores(device_, &info, UINT64_MAX), "vkWaitSemaphores");
 }
 
+bool Queue::has_ended(uint64_t submission) {
+  if (submission <= known_ended_) return true;
+  const uint64_t ended = finished();
+  if (submission > ended) return false;
+  wait(ended);  // At once. It lets validation layers see that the commands are free.
+  known_ended_ = ended;
+  return true;
+}
+
+bool Queue::prepare_direct_write(const Piece& piece, uint64_t bytes) {
+  if (piece.block->mapped() == nullptr) return false;
+  check_alive(VK_SUCCESS, "an earlier call");
+  if (staged_ + bytes > kStagingBytes) finish();
+  return transfers_ == nullptr && has_ended(submitted_);
+}
+
 void Queue::finish() {
   wait(submit());
   staged_ = 0;
@@ -109,10 +129,8 @@ void Queue::finish() {
 
 void Queue::record_copy(VkBuffer from, uint64_t from_offset, VkBuffer to, uint64_t to_offset, uint64_t bytes) {
   if (transfers_ == nullptr) {
-    const uint64_t ended = finished();
     VkCommandBuffer commands = nullptr;
-    if (!used_.empty() && used_.front().first <= ended) {
-      wait(used_.front().first);  // At once. It lets validation layers see that the commands are free.
+    if (!used_.empty() && has_ended(used_.front().first)) {
       commands = used_.front().second;
       used_.pop_front();
     } else {
@@ -131,17 +149,22 @@ uint64_t Queue::take_staging(uint64_t bytes) {
   return std::exchange(staged_, staged_ + round_up(bytes, 4096));
 }
 
-void Queue::upload(const Piece& to, uint64_t offset, const void* from, uint64_t bytes) {
+void Queue::upload(const Piece& to, const void* from, uint64_t bytes) {
+  if (bytes == 0) return;
+  if (prepare_direct_write(to, bytes)) {
+    std::memcpy(to.mapped(), from, bytes);
+    return;
+  }
   for (uint64_t done = 0; done < bytes; done += kStagingBytes) {
     const uint64_t size = std::min(bytes - done, kStagingBytes);
     const uint64_t place = take_staging(size);
     std::memcpy(staging_.mapped() + place, static_cast<const std::byte*>(from) + done, size);
-    record_copy(staging_.buffer(), place, to.block->buffer(), to.offset + offset + done, size);
+    record_copy(staging_.buffer(), place, to.block->buffer(), to.offset + done, size);
   }
 }
 
-void Queue::copy(const Piece& to, const Piece& from, uint64_t offset, uint64_t bytes) {
-  if (bytes > 0) record_copy(from.block->buffer(), from.offset + offset, to.block->buffer(), to.offset, bytes);
+void Queue::copy(const Piece& to, const Piece& from, uint64_t bytes) {
+  if (bytes > 0) record_copy(from.block->buffer(), from.offset, to.block->buffer(), to.offset, bytes);
 }
 
 }  // namespace canter::vulkan
