@@ -206,6 +206,20 @@ TEST(Vulkan, TemporariesAndScratchLieInSegments) {
   }
 }
 
+TEST(Vulkan, FunctionsOfF32NeedNoF64) {
+  const Program program = compile(read_module(R"(
+    func.func @main(%x: tensor<9xf32>, %z: tensor<9xcomplex<f32>>) -> (tensor<9xf32>, tensor<9xcomplex<f32>>) {
+      %0 = chlo.erf_inv %x : tensor<9xf32> -> tensor<9xf32>
+      %1 = chlo.erfc %0 : tensor<9xf32> -> tensor<9xf32>
+      %2 = chlo.lgamma %1 : tensor<9xf32> -> tensor<9xf32>
+      %3 = stablehlo.log %z : tensor<9xcomplex<f32>>
+      return %2, %3 : tensor<9xf32>, tensor<9xcomplex<f32>>
+    })",
+                                              "test"),
+                                  {.gpu = GpuFeatures::portable()});
+  EXPECT_EQ(program.target.find("shaderFloat64"), std::string::npos);
+}
+
 TEST(Vulkan, BuffersShareBlocksAndGiveThemBack) {
   gpu().allocate(1);
   const runtime::DeviceStatistics before = gpu().statistics();

@@ -65,3 +65,11 @@ def test_whisper_gives_eagers_tokens():
     expected = model.eval().generate(inputs["input_features"])
     model.compile(**ON_GPU)
     assert torch.equal(model.generate(inputs["input_features"], cache_implementation="static"), expected)
+
+
+@pytest.mark.parametrize("bounds", [(0, 300, 1), (1, -100, -0.3), (-50, 50, 0.0007)])
+def test_a_range_of_f32_needs_no_f64(bounds, tmp_path, monkeypatch):
+    monkeypatch.setenv("CANTER_DUMP", str(tmp_path))
+    actual = torch.compile(lambda x: torch.arange(*bounds, dtype=x.dtype) + x, dynamic=False, **ON_GPU)(torch.zeros(()))
+    assert_close(actual, torch.arange(*bounds, dtype=torch.float64).float(), rtol=2**-23, atol=1e-12)
+    assert ["xf64>" in file.read_text() for file in tmp_path.rglob("00-input.txt")] == [False]

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from cliffs import LINEAR, PAIRS, SMALL_TRIPS
+from command import succeed
 from jax import lax
 from long_sums import LONG_SUMS, assert_does_not_drift, assert_running_totals_keep_special_values
 from quantised import SPELLINGS
@@ -175,6 +176,26 @@ def test_powers_remainders_and_erf(dtype):
         np.testing.assert_array_max_ulp(np.asarray(lax.pow(x, y)), np.power(x, y), 4)
         np.testing.assert_array_equal(lax.rem(x * dtype(1e20), y), np.fmod(x * dtype(1e20), y))
         np.testing.assert_array_max_ulp(np.asarray(lax.erf(x)), erf(x), 6)
+
+
+def test_special_functions_of_f32(tmp_path):
+    """As text, since JAX expands these itself unless it exports them."""
+    from scipy import special
+
+    def results(name, reference, points):
+        x = np.float32(points)
+        np.save(tmp_path / "x.npy", x)
+        tensor = f"tensor<{len(x)}xf32>"
+        body = f"%y = chlo.{name} %x : {tensor} -> {tensor}\n return %y : {tensor}"
+        files = f"--input={tmp_path}/x.npy", f"--output={tmp_path}/y.npy"
+        succeed("run", "-", "--device=vulkan", *files, stdin=f"func.func @main(%x: {tensor}) -> {tensor} {{ {body} }}")
+        return np.load(tmp_path / "y.npy"), np.float32(reference(x.astype(float)))
+
+    np.testing.assert_array_max_ulp(*results("erfc", special.erfc, [*np.linspace(-5, 9, 5000), np.inf, np.nan]), 6)
+    unit = [*np.linspace(-1, 1, 999), *(1 - np.geomspace(2**-24, 1, 999)), 1e-20, 2, np.nan]
+    np.testing.assert_array_max_ulp(*results("erf_inv", special.erfinv, unit), 6)
+    for name, reference in (("lgamma", special.gammaln), ("digamma", special.digamma)):
+        np.testing.assert_allclose(*results(name, reference, np.geomspace(1e-3, 1e6, 999)), rtol=1e-6, atol=2e-6)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -105,7 +105,7 @@ Program compile(Module module, const CompileOptions& options) {
   const auto [target, build_program] = backend_for(options);
   Dump dump(module.name, options.stages);
 
-  if (!target.has_f64) module.attributes.set(kWithoutF64, true);
+  if (options.gpu) module.attributes.set(kWithoutF64, true);  // Where a GPU has f64 at all, it is slow.
   lower_to_core(module, options.entry, options.arguments, dump);
   if (!target.has_f64) refuse_f64(module);
   Program program{.name = module.name};

@@ -1,11 +1,13 @@
 """Ops that make a tensor from nothing, and copies."""
 
+import math
 from typing import Any
 
+import numpy as np
 import torch
 
 from canter._torch.errors import UnsupportedError
-from canter._torch.hlo import Operand, Value
+from canter._torch.hlo import Builder, Operand, Value
 from canter._torch.lowering import Op, aten, lowers
 
 UNINITIALISED = (aten.empty, aten.empty_like, aten.empty_strided, aten.empty_permuted, aten.new_empty)
@@ -17,8 +19,32 @@ lowers(aten.scalar_tensor)(lambda op, fill, *_: op.full(fill))
 lowers(aten.clone, aten._to_copy, aten.lift_fresh_copy, torch.ops.prims.convert_element_type)(lambda _, x, *__: x)
 
 
+_LONGEST_TABLE = 65536  # Elements of a range that become a constant.
+
+
+def _range_without_f64(builder: Builder, start: float, step: float, length: int) -> Value:
+    """PyTorch works a range out in f64, which many GPUs lack. A long one of fractions may differ here by 1 ULP."""
+    if start.is_integer() and step.is_integer() and abs(start) + abs(step) * length < 2**31:
+        return builder.iota((length,)) * int(step) + int(start)
+    if length <= _LONGEST_TABLE:
+        return builder.constant(start + step * np.arange(length), torch.float32)
+
+    def high_and_low(exact: Any) -> tuple[Value, Value]:
+        high = exact.astype(np.float32)
+        return builder.constant(high), builder.constant(exact - high, torch.float32)
+
+    width = math.isqrt(length)
+    rows = high_and_low(start + step * np.arange(0, length, width)[:, None])
+    columns = high_and_low(step * np.arange(width))
+    table = (rows[0] + columns[0]) + (rows[1] + columns[1])
+    return table.reshape((table.size,)).slice(0, 0, length)
+
+
 @lowers(aten.arange.start_step)
 def arange(op: Op, start: Operand, _end: Operand, step: Operand, *_: Any) -> Value:
+    is_narrow_float = op.dtype.is_floating_point and op.dtype != torch.float64
+    if is_narrow_float and isinstance(start, int | float) and isinstance(step, int | float):
+        return _range_without_f64(op.builder, float(start), float(step), op.shape[0])
     exact = torch.float64 if op.dtype.is_floating_point else torch.int64
     return op.builder.iota(op.shape, 0, exact) * op.builder.value(step, exact) + op.builder.value(start, exact)
 

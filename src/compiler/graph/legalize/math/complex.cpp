@@ -63,7 +63,7 @@ Expr add_squares(Expr start, Complex z) {
   Expr sum = start;
   Expr lost = start.like(0);
   for (Expr x : {z.re, z.im}) {
-    const Expr spread = x * (0x1p27 + 1);
+    const Expr spread = x * (x.dtype() == DType::F64 ? 0x1p27 + 1 : 0x1p12 + 1);  // Veltkamp's split.
     const Expr head = spread - (spread - x);
     const Expr tail = x - head;
     const Expr square = x * x;
@@ -94,7 +94,7 @@ Complex log_one_plus(Complex z) {
 }
 
 Complex exponential(Complex z) {
-  const Expr overflows = z.re > 700;
+  const Expr overflows = z.re > (z.re.dtype() == DType::F64 ? 700 : 80);
   const Expr first = exp(select(overflows, 0.5 * z.re, z.re));
   const Expr second = select(overflows, first, 1);
   return {cos(z.im) * first * second, select(z.im == 0, z.im, sin(z.im) * first * second)};

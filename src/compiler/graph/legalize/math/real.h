@@ -18,7 +18,7 @@ Expr sinh(Expr x);
 Expr cosh(Expr x);
 Expr hypot(Expr x, Expr y);
 
-// These take f64.
+// These are meant for roomy_type(). In f32, all but the first two lose a few digits.
 Expr erfc(Expr x);
 Expr erf_inv(Expr x);
 Expr lgamma(Expr x);

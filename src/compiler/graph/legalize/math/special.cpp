@@ -1,6 +1,8 @@
-// The error, gamma and Bessel functions, from series whose coefficients have closed forms.
+// The error, gamma and Bessel functions, from series whose coefficients have closed forms. In f32, which GPUs use, the
+// two common ones have short polynomials instead.
 #include <cmath>
 #include <numbers>
+#include <span>
 
 #include "compiler/graph/legalize/math/real.h"
 
@@ -16,6 +18,26 @@ constexpr double kBernoulli[] = {1.0 / 6,       -1.0 / 30, 1.0 / 42,      -1.0 /
 constexpr int kBernoulliCount = std::size(kBernoulli);
 constexpr int kAsymptotic = 10;
 
+// Half of those terms make the gamma functions exact to f32 from 4 on. A shorter way there cancels less.
+int gamma_shift(Expr x) { return x.dtype() == DType::F64 ? kAsymptotic : 4; }
+int gamma_terms(Expr x) { return x.dtype() == DType::F64 ? kBernoulliCount : kBernoulliCount / 2; }
+
+// Interpolants at Chebyshev points, with relative errors below 1e-8. The constant comes first.
+// erfc(x) exp(x^2) / t in t - 0.5, where t = 2 / (2 + x), for x from 0.5 to 10.1.
+constexpr double kScaledErfc[] = {0.510791354,  0.687160663, 0.558943626,  0.14577251,    -0.172039952,
+                                  -0.103824565, 0.09758468,  0.0562251717, -0.0688257666, -0.0259241631};
+// erf_inv(x) / x, in the variables of Giles (2010): with w = -log(1 - x^2), w - 2.5 below 5 and sqrt(w) - 3 above.
+constexpr double kErfInvMiddle[] = {1.50140936,      0.246640279,     -0.00417739288, -0.00125272639, 0.000218349386,
+                                    -4.97241969e-06, -3.46398527e-06, 4.68131347e-07, 2.33359673e-08, -8.93192592e-09};
+constexpr double kErfInvTail[] = {2.8329768,      1.00167505,    0.00944569745,  -0.00763886613, 0.00568311856,
+                                  -0.00358918537, 0.00149596777, -7.3407899e-05, -0.00031884785, 0.000127476386};
+
+Expr polynomial(Expr x, std::span<const double> coefficients) {
+  Expr sum = x.like(coefficients.back());
+  for (size_t k = coefficients.size() - 1; k-- > 0;) sum = sum * x + coefficients[k];
+  return sum;
+}
+
 // The sum of coefficient(k) * x^k for k below `terms`.
 Expr series(Expr x, int terms, double (*coefficient)(int k)) {
   Expr sum = x.like(coefficient(terms - 1));
@@ -25,7 +47,8 @@ Expr series(Expr x, int terms, double (*coefficient)(int k)) {
 
 // exp(-x * x), without the error of rounding the square.
 Expr gaussian(Expr x) {
-  const Expr head = x.to(x.dtype() == DType::F64 ? DType::F32 : DType::F16).to(x.dtype());
+  // A head of so few bits has an exact square.
+  const Expr head = x.dtype() == DType::F64 ? x.to(DType::F32).to(DType::F64) : floor(x * 256) / 256;
   return exp(-head * head) * exp((head - x) * (head + x));
 }
 
@@ -39,6 +62,19 @@ Expr erfc_tail(Expr x) {
   for (int n = 13; n > 0; --n) sum = sum + std::exp(-n * n * kStep * kStep) / (x * x + n * n * kStep * kStep);
   const Expr pole = select(x < pi / kStep, 2 / expm1(2 * pi / kStep * x), 0);
   return 2 * kStep / pi * x * (sum + 0.5 / (x * x)) * gaussian(x) - pole;
+}
+
+Expr erfc_tail_in_f32(Expr x) {
+  constexpr double kUnderflow = 10.1;
+  x = min(x, kUnderflow);
+  const Expr t = 2 / (2 + x);
+  return t * polynomial(t - 0.5, kScaledErfc) * gaussian(x);
+}
+
+Expr erf_inv_in_f32(Expr x) {
+  const Expr w = -log((1 - x) * (1 + x));
+  const Expr ratio = select(w < 5, polynomial(w - 2.5, kErfInvMiddle), polynomial(sqrt(w) - 3, kErfInvTail));
+  return select(abs(x) == 1, HUGE_VAL, ratio) * x;
 }
 
 // x less the nearest integer, so that functions of period 1 lose nothing.
@@ -63,9 +99,12 @@ Expr positive_zeta(Expr s, Expr q) {
 
 }  // namespace
 
-Expr erfc(Expr x) { return select(x < 0.5, 1 - apply(Op::Erf, x), erfc_tail(x)); }
+Expr erfc(Expr x) {
+  return select(x < 0.5, 1 - apply(Op::Erf, x), x.dtype() == DType::F64 ? erfc_tail(x) : erfc_tail_in_f32(x));
+}
 
 Expr erf_inv(Expr x) {
+  if (x.dtype() != DType::F64) return erf_inv_in_f32(x);
   // Winitzki's estimate is good to three digits, and each of Halley's steps triples that.
   constexpr double kShape = 0.147;
   const Expr a = abs(x);
@@ -83,12 +122,12 @@ Expr erf_inv(Expr x) {
 Expr lgamma(Expr x) {
   const Expr reflect = x < 0;
   const Expr positive = select(reflect, 1 - x, x);
-  const Expr small = positive < kAsymptotic;
+  const Expr small = positive < gamma_shift(x);
   Expr rising = positive;
-  for (int i = 1; i < kAsymptotic; ++i) rising = rising * (positive + i);
-  const Expr z = select(small, positive + kAsymptotic, positive);
+  for (int i = 1; i < gamma_shift(x); ++i) rising = rising * (positive + i);
+  const Expr z = select(small, positive + gamma_shift(x), positive);
   const Expr tail =
-      series(1 / (z * z), kBernoulliCount, [](int k) { return kBernoulli[k] / ((2 * k + 2) * (2 * k + 1)); });
+      series(1 / (z * z), gamma_terms(x), [](int k) { return kBernoulli[k] / ((2 * k + 2) * (2 * k + 1)); });
   const Expr stirling = (z - 0.5) * (log(z) - 1) + (0.5 * std::log(2 * pi) - 0.5) + tail / z;
   const Expr direct = select((positive == 1) | (positive == 2), 0, stirling - select(small, log(rising), 0));
   return select(is_inf(x), HUGE_VAL, select(reflect, std::log(pi) - log(abs(sin(pi * fraction(x)))) - direct, direct));
@@ -97,10 +136,10 @@ Expr lgamma(Expr x) {
 Expr digamma(Expr x) {
   const Expr reflect = x < 0;
   const Expr positive = select(reflect, 1 - x, x);
-  const Expr z = positive + kAsymptotic;
-  const Expr tail = series(1 / (z * z), kBernoulliCount, [](int k) { return kBernoulli[k] / (2 * k + 2); });
+  const Expr z = positive + gamma_shift(x);
+  const Expr tail = series(1 / (z * z), gamma_terms(x), [](int k) { return kBernoulli[k] / (2 * k + 2); });
   Expr sum = log(z) - 0.5 / z - tail / (z * z);
-  for (int i = kAsymptotic - 1; i >= 0; --i) sum = sum - 1 / (positive + i);
+  for (int i = gamma_shift(x) - 1; i >= 0; --i) sum = sum - 1 / (positive + i);
   return select(is_pole(x), NAN, select(reflect, sum - pi / apply(Op::Tan, pi * fraction(x)), sum));
 }
 
