@@ -155,7 +155,7 @@ TEST(WidenAccumulation, LeavesOperandsToADotInstructionUnlessTheInt8ScheduleTake
 TEST(LayOutPairs, MakesKEvenAndPutsTheSmallerOperandInMemory) {
   const Rewrite rewrite(bfloat_product("bf16"), [](Module& module) {
     widen_accumulation(module, {.dots = {kDotBf16}});
-    lay_out_pairs(module);
+    lay_out_pairs(module, {.dots = {kDotBf16}});
   });
   EXPECT_EQ(rewrite.after, "pad pad dot_general convert");
   EXPECT_EQ(rewrite.find(Op::Materialize).type(), Type(DType::BF16, {32, 32, 2}));

@@ -1,8 +1,10 @@
 // The compiler against the reference evaluator, on seeded random programs.
 // CANTER_TEST_SEED sets the first seed and CANTER_TEST_PROGRAMS how many to try for each CPU.
+#include <fmt/ranges.h>
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <climits>
 #include <cmath>
 #include <csignal>
@@ -41,20 +43,65 @@ bool agree(const Literal& expected, const Literal& actual, int64_t i, Grade grad
   return std::isfinite(a) && std::fabs(a - b) <= std::ldexp(units, exponent - format.mantissa_bits);
 }
 
+// Compiles and runs a program.
+using Runner = std::function<std::vector<Literal>(RandomProgram)>;
+
+struct Subject {
+  Runner run;
+  // Whether an element of a result may be anything, or null.
+  std::function<bool(const Recipe&, size_t result, int64_t element)> excuses;
+};
+
+Runner on_device(const CompileOptions& options) {
+  return [=](RandomProgram it) { return compile_and_run(std::move(it.module), it.arguments, options); };
+}
+
+Runner in_interpreter(const interpreter::Device& device, const CompileOptions& options = {}) {
+  return [=](RandomProgram it) { return compile_and_interpret(std::move(it.module), it.arguments, device, options); };
+}
+
+// Subnormal f32s may become zero on such a device. That excuses just the elements which it changes in the interpreter.
+Subject on_gpu(const GpuFeatures& features, const Runner& run, bool may_flush) {
+  if (!may_flush) return {run};
+  using Results = std::array<std::vector<Literal>, 2>;
+  const auto known = std::make_shared<std::pair<std::string, Results>>();
+  return {run, [=](const Recipe& recipe, size_t result, int64_t element) {
+            const std::string name = fmt::format("{} {} {}", recipe.steps, recipe.elements, recipe.only_result);
+            Results& both = known->second;
+            if (std::exchange(known->first, name) != name)
+              both = {in_interpreter({features})(build(recipe)), in_interpreter({features, true})(build(recipe))};
+            return both[0][result].bits(element) != both[1][result].bits(element);
+          }};
+}
+
+bool has_f64(const Module& module) {
+  const auto is_wide = [](DType dtype) { return dtype == DType::F64 || dtype == DType::C128; };
+  bool found = false;
+  walk(module.functions[0].body, [&](const Node& node) {
+    found |= std::ranges::any_of(node.types, is_wide, &Type::dtype) ||
+             std::ranges::any_of(node.operands, is_wide, &Value::dtype);
+  });
+  return found;
+}
+
 // What is wrong with the compiled program, or nothing.
-std::string find_fault(const Recipe& recipe, const CompileOptions& target) {
+std::string find_fault(const Recipe& recipe, const Subject& target) {
   RandomProgram program = build(recipe);
+  const std::vector<Grade> grades = program.grades;
   const std::vector<Literal> expected =
       evaluate(build(recipe, Spelling::CoreOps).module.functions[0], program.arguments);
   std::vector<Literal> actual;
   try {
-    actual = compile_and_run(std::move(program.module), program.arguments, target);
+    actual = target.run(std::move(program));
   } catch (const std::exception& error) {
-    return error.what();
+    // Some GPUs have no f64, and must say so.
+    const bool is_refusal = std::string_view(error.what()).find("needs shaderFloat64") != std::string::npos;
+    return is_refusal && has_f64(build(recipe).module) ? "" : error.what();
   }
   for (size_t result = 0; result < expected.size(); ++result) {
     for (int64_t i = 0; i < expected[result].type().size(); ++i) {
-      if (agree(expected[result], actual[result], i, program.grades[result])) continue;
+      if (agree(expected[result], actual[result], i, grades[result])) continue;
+      if (target.excuses && target.excuses(recipe, result, i)) continue;
       return fmt::format("element {} of result {} is {}, not {}", i, result, element_to_string(actual[result], i),
                          element_to_string(expected[result], i));
     }
@@ -62,7 +109,7 @@ std::string find_fault(const Recipe& recipe, const CompileOptions& target) {
   return {};
 }
 
-Recipe shrink(Recipe recipe, const CompileOptions& target) {
+Recipe shrink(Recipe recipe, const Subject& target) {
   const auto adopt = [&](const Recipe& smaller) {
     const bool fails = !find_fault(smaller, target).empty();
     if (fails) recipe = smaller;
@@ -84,7 +131,7 @@ Recipe shrink(Recipe recipe, const CompileOptions& target) {
   return recipe;
 }
 
-std::string describe(const Recipe& recipe, const CompileOptions& target) {
+std::string describe(const Recipe& recipe, const Subject& target) {
   const RandomProgram program = build(recipe);
   std::string text =
       fmt::format("CANTER_TEST_SEED={}: {}\n{}", recipe.seed, find_fault(recipe, target), to_string(program.module));
@@ -103,7 +150,7 @@ void report_crash(int number) {
   std::raise(number);
 }
 
-void compare_programs(const CompileOptions& target, uint64_t first, uint64_t count) {
+void compare_programs(const Subject& target, uint64_t first, uint64_t count) {
   for (const int number : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP}) std::signal(number, report_crash);
   first = setting("CANTER_TEST_SEED", first);
   count = setting("CANTER_TEST_PROGRAMS", count);
@@ -136,17 +183,34 @@ TEST(RandomPrograms, AreValidAndUseEveryOp) {
   }
 }
 
-TEST(RandomPrograms, AgreeOnThisCpu) { compare_programs({}, 0, 800); }
+TEST(RandomPrograms, AgreeOnThisCpu) { compare_programs({on_device({})}, 0, 800); }
 
 TEST(RandomPrograms, AgreeOnVulkan) {
-  compare_programs({.gpu = runtime::open_device("vulkan").info().gpu}, 400'000, 200);
+  const GpuFeatures features = *runtime::open_device("vulkan").info().gpu;
+  compare_programs(on_gpu(features, on_device({.gpu = features}), !features.subnormals32), 400'000, 200);
 }
 
 TEST(RandomPrograms, AgreeOnThePlainestVulkanDevice) {
+  const GpuFeatures real = *runtime::open_device("vulkan").info().gpu;
   GpuFeatures features = GpuFeatures::portable();
-  features.loop_trips = runtime::open_device("vulkan").info().gpu->loop_trips;
-  compare_programs({.gpu = features}, 500'000, 100);
+  features.loop_trips = real.loop_trips;
+  compare_programs(on_gpu(features, on_device({.gpu = features}), !real.subnormals32), 500'000, 100);
 }
+
+class InterpretedPrograms : public testing::TestWithParam<size_t> {};
+
+// Every other program has its small kernels cut into runs, as only large ones would be.
+TEST_P(InterpretedPrograms, Agree) {
+  const interpreter::Device device = {gpus_to_interpret()[GetParam()]};
+  const auto run = [&](RandomProgram program) {
+    const bool takes_runs = program.module.node_count() % 2 == 0;
+    return in_interpreter(
+        device, takes_runs ? CompileOptions{.overrides = {{"teams.run", 8}}} : CompileOptions())(std::move(program));
+  };
+  compare_programs({run}, 600'000 + 10'000 * GetParam(), 60);
+}
+
+INSTANTIATE_TEST_SUITE_P(OnEachGpu, InterpretedPrograms, testing::Range<size_t>(0, gpus_to_interpret().size()));
 
 #ifdef __x86_64__
 TEST(RandomPrograms, CompileForAArch64) {
@@ -155,11 +219,11 @@ TEST(RandomPrograms, CompileForAArch64) {
   }
 }
 
-TEST(RandomPrograms, AgreeWithSse4) { compare_programs({.cpu = "x86-64-v2"}, 100'000, 200); }
+TEST(RandomPrograms, AgreeWithSse4) { compare_programs({on_device({.cpu = "x86-64-v2"})}, 100'000, 200); }
 
 TEST(RandomPrograms, AgreeWithAvx2) {
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) GTEST_SKIP() << "this CPU has no AVX2";
-  compare_programs({.cpu = "x86-64-v3"}, 200'000, 300);
+  compare_programs({on_device({.cpu = "x86-64-v3"})}, 200'000, 300);
 }
 #endif
 

@@ -46,7 +46,7 @@ TEST(Overrides, SetTheBlocksOfTheCpusGemm) {
 
 TEST(Overrides, SetTheTilesOfTheGpusGemm) {
   try_overrides({.gpu = runtime::open_device("vulkan").info().gpu},
-                {{"gemm.block_k", 3}, {"gemm.block_k", 1000}, {"gemm.rows_each", 3}, {"gemm.columns_each", 1000}});
+                {{"gemm.rows", 70}, {"gemm.columns", 64}, {"gemm.rows", 1000}});
 }
 
 TEST(CpuTarget, TakesTheBf16DotOnlyWhereItsTuningSaysThatItPays) {

@@ -1,3 +1,9 @@
+add_executable(interpret interpret.cpp)
+target_link_libraries(interpret PRIVATE canter_testing)
+
+add_executable(shader_stats shader_stats.cpp)
+target_link_libraries(shader_stats PRIVATE canter_runtime_vulkan)
+
 # The layer that the tests in this folder put between Canter and the driver, and the manifest that the loader finds it by.
 add_library(test_layer MODULE layer.cpp)
 file(GENERATE OUTPUT test_layer.json CONTENT [[{

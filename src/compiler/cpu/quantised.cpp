@@ -33,17 +33,17 @@ class Splitter {
         target_(target),
         pool_(*kernel_.pool),
         shared_(kernel_.buffer_count++),
-        bits_(product_.code.is(Kind::Load) ? 8 : 4),
+        bits_(product_.code_bits()),
         lines_(concatenated(product_.batches, product_.rows)) {}
 
   std::optional<QuantisedSteps> split() {
     const bool is_gemv = count(product_.rows) <= kernel::kUnrolledPoints;
     // A GEMV of bytes already waits for memory.
     if (is_gemv && bits_ == 8) return std::nullopt;
-    if (const auto weights =
-            target_.int8_activations && bits_ <= target_.dot_code_bits() ? find_blocks() : std::nullopt) {
+    if (const auto weights = target_.int8_activations && bits_ <= target_.dot_code_bits() ? find_block_weights(product_)
+                                                                                          : std::nullopt) {
       if (!is_gemv) return gemm_in_integers(*weights);
-      if (whole_word(weights->word)) return gemv_in_integers(*weights);
+      if (product_.whole_word(weights->word)) return gemv_in_integers(*weights);
     }
     return is_gemv ? gemv_in_floats() : std::nullopt;
   }
@@ -67,17 +67,8 @@ class Splitter {
 
   // The second step: the kernel, with its sum taken over `var`.
   std::function<Procedure()> summing(Expr var, Expr term) {
-    Substitution replace(result(product_.reduce, 0, Scalar::F32),
-                         sum_over(var, kernel::Reduction(product_.reduce).inits[0], term));
-    kernel_.stores = substitute(kernel_.stores, replace);
+    kernel_.stores = product_.summing(kernel_.stores, var, term);
     return [kernel = kernel_, &target = target_] { return schedule(kernel, target); };
-  }
-
-  // `value` for the run of `length` steps that `run` counts, if it is the same for all of them.
-  Expr uniform_in(Expr value, Expr run, int64_t length) const {
-    const Expr offset = pool_.fresh_var(length);
-    const Expr local = product_.at_step(run * length + offset)(value);
-    return local.uses(offset) ? Expr() : local;
   }
 
   // A 32-bit word holds the codes of eight consecutive elements of K. The activations are laid out as eight planes,
@@ -87,8 +78,8 @@ class Splitter {
     if (product_.steps % kWordNibbles != 0) return std::nullopt;
     const Expr word = pool_.fresh_var(product_.steps / kWordNibbles);
     const Affine weight = factor_weight(product_.weight, product_.code, Fidelity::Exact);
-    const Expr scale = uniform_in(weight.scale, word, kWordNibbles);
-    const Expr offset = uniform_in(weight.offset, word, kWordNibbles);
+    const Expr scale = product_.uniform_in(weight.scale, word, kWordNibbles);
+    const Expr offset = product_.uniform_in(weight.offset, word, kWordNibbles);
     if (!scale || !offset || !suits_all_groups(weight.core)) return std::nullopt;
 
     const int64_t size = count(lines_) * (kWordNibbles + 1) * word.extent();
@@ -118,43 +109,6 @@ class Splitter {
     const Expr function = Substitution(product_.code, pool_.placeholder(product_.vars[0], 0, Scalar::I32))(core);
     return function->vars.count() == 1 ||
            kernel::code_size({core}) - kernel::code_size({product_.code}) <= kCostliestCore;
-  }
-
-  // The codes of one word's steps, if they lie in memory as that word.
-  Expr whole_word(Expr word) const {
-    const int64_t each = 32 / bits_;
-    const Expr code = product_.code;
-    const Expr offset = pool_.fresh_var(each);
-    const Expr first = product_.at_step(word * each + offset)(code[0]) - offset;
-    if (first.uses(offset) || !floor_mod(first, each).is_constant(0) || LoadView(code).size % each != 0) return {};
-    return load(static_cast<int>(code->imm), Scalar::I32, LoadView(code).size / each, floor_div(first, each));
-  }
-
-  std::optional<BlockWeights> find_blocks() const {
-    const Affine weight = factor_weight(product_.weight, product_.code, Fidelity::Relaxed);
-    const std::optional<bool> is_signed = sign_of_plain_code(weight.core, product_.code);
-    if (!is_signed || product_.steps % kBlockSteps != 0) return std::nullopt;
-    const int64_t each = 32 / bits_;
-    BlockWeights weights{.bits = bits_,
-                         .word = pool_.fresh_var(product_.steps / each),
-                         .block = pool_.fresh_var(product_.steps / kBlockSteps)};
-    weights.scale = uniform_in(weight.scale, weights.block, kBlockSteps);
-    weights.offset = uniform_in(weight.offset, weights.block, kBlockSteps);
-    if (!weights.scale || !weights.offset) return std::nullopt;
-
-    weights.codes = whole_word(weights.word);
-    if (!weights.codes) {
-      weights.codes = pool_.constant(Scalar::I32, 0);
-      for (int64_t i = 0; i < each; ++i) {
-        const Expr code = product_.at_step(weights.word * each + i)(product_.code);
-        weights.codes = weights.codes | (unsigned_cast(code, Scalar::I32) << (i * bits_));
-      }
-    }
-    if (*is_signed) {
-      weights.codes = weights.codes ^ weights.codes.like_bits(bits_ == 4 ? 0x88888888 : 0x80808080);
-      weights.offset = weights.scale * weights.scale.like(bits_ == 4 ? -8 : -128) + weights.offset;
-    }
-    return weights;
   }
 
   // A block of activations as bytes in two halves. Nibbles come out of a word as its even ones and its odd ones, so

@@ -24,20 +24,11 @@ std::optional<QuantisedSteps> split_quantised_product(const kernel::Kernel& kern
 
 // The rest joins quantised.cpp to quantised_blocks.cpp.
 
-constexpr int kBlockSteps = 32;
+using kernel::BlockWeights;
+using kernel::kBlockSteps;
 
 // For each batch, block and row, the shared buffer of a wide product has a record of words.
 enum RecordWord : uint8_t { kRecordScale = kBlockSteps / 4, kRecordSum, kRecordWords };
-
-// A weight as scale * code + offset, where the code has no sign.
-struct BlockWeights {
-  int bits = 4;
-  Expr word;    // A variable that counts the words of codes.
-  Expr codes;   // That word.
-  Expr block;   // A variable that counts the blocks.
-  Expr scale;   // In that block.
-  Expr offset;  // Likewise.
-};
 
 Procedure schedule_blocks(const kernel::Kernel& kernel, const kernel::QuantisedProduct& product,
                           const BlockWeights& weights, const Target& target);

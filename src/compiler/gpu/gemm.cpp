@@ -1,17 +1,19 @@
 // schedule_gemm(): a GEMM tiled through shared memory. Both operands are computed on their way there, whatever they are
 // made from, so one schedule serves products, convolutions and dequantisation.
 //
-//   for each workgroup:                 // A batch, and a tile of M and N.
+//   for each workgroup:                      // A batch, and a tile of M and N.
+//     start the loads of the first block
 //     for each block of K:
 //       compute both operands' tiles into shared memory;  barrier
-//       for each k of the block:
-//         each invocation adds an outer product to its accumulators, which stay in registers
-//       barrier
-//     run the epilogue on each accumulator
+//       start the loads of the next block
+//       add the tiles' product to the sums    // On cooperative matrices, or as outer products.
+//     run the epilogue on each sum
+//
+// Outer products alternate between two copies of the tiles. Matrices measure faster with one, and a second barrier.
 #include <algorithm>
 
+#include "compiler/gpu/gemm_tiling.h"
 #include "compiler/gpu/parallel.h"
-#include "compiler/kernel/expander.h"
 #include "compiler/kernel/index.h"
 #include "support/dtype.h"
 
@@ -20,58 +22,8 @@ namespace {
 
 using kernel::ceil_div;
 using kernel::Contraction;
-using kernel::extents_of;
 using kernel::Kernel;
-using kernel::Substitution;
-
-constexpr int64_t kAcross = 16;  // Invocations along the columns.
-constexpr int kMostUnrolledCode = 512;
-
-// The rows or the columns.
-struct Side {
-  Exprs vars;
-  Expr factor;
-  int64_t invocations = 0;  // Along it.
-  int64_t each = 1;         // How many of its points one of them has.
-  Expr first;               // Of the workgroup's tile.
-  Expr own;                 // The invocation's first, within the tile.
-  int array = 0;
-
-  int64_t count() const { return product(extents_of(vars)); }
-  int64_t tile() const { return invocations * each; }
-  int64_t pitch() const { return tile() + 1; }  // Keeps a column of the shared array out of one bank.
-};
-
-// Puts `vars` at the digits of `position`, or of the last point if it is past that.
-void place(Substitution& substitution, const Exprs& vars, Expr position) {
-  const Exprs digits = kernel::unflatten(kernel::min_index(position, product(extents_of(vars)) - 1), extents_of(vars));
-  for (size_t i = 0; i < vars.size(); ++i) substitution.set(vars[i], digits[i]);
-}
-
-// How many rows and columns each invocation accumulates, and how much of K is in shared memory at once.
-struct Tiling {
-  int64_t rows_each, columns_each, block_k;
-};
-
-Tiling choose_tiling(const Contraction& sum, const Target& target, Config& config) {
-  constexpr int64_t kLargeSide = 1024;  // From which there are enough workgroups even with the largest tiles.
-  constexpr int64_t kLeastSharedBytes = 16384;
-  const int64_t bytes = bytes_of(sum.accumulator_type());
-  const int64_t most_each = bytes == 4 ? 8 : 4;
-  const int64_t wanted_each = std::min(sum.m_size(), sum.n_size()) >= kLargeSide ? most_each : 4;
-  const auto choose_each = [&](const char* name, int64_t invocations, int64_t extent) {
-    int64_t each = 1;
-    while (each < wanted_each && invocations * each * 3 / 2 <= extent) each *= 2;
-    return config.choose(target, name, each, {1, most_each});
-  };
-  const int64_t down = full_group(target) / kAcross;
-  const int64_t rows_each = choose_each("rows_each", down, sum.m_size());
-  const int64_t columns_each = choose_each("columns_each", kAcross, sum.n_size());
-
-  const int64_t bytes_for_each_k = (down * rows_each + 1 + kAcross * columns_each + 1) * bytes;
-  const int64_t most_k = kLeastSharedBytes / bytes_for_each_k;
-  return {rows_each, columns_each, config.choose(target, "block_k", most_k >= 16 ? 16 : 8, {1, most_k})};
-}
+using Layout = SharedTile::Layout;
 
 // The stores run along the kernel's last axis, so that should be among the columns.
 Contraction with_columns_last(const Contraction& sum, const Kernel& kernel) {
@@ -80,120 +32,115 @@ Contraction with_columns_last(const Contraction& sum, const Kernel& kernel) {
 
 class GemmBuilder {
  public:
-  GemmBuilder(const Kernel& kernel, const Contraction& sum, const Tiling& tiling, const Target& target)
+  GemmBuilder(const Kernel& kernel, const Contraction& sum, const GemmTiling& tiling, const Target& target)
       : kernel_(kernel),
-        contraction_(sum),
-        reduction_(sum.reduce),
+        sum_(sum),
+        tiling_(tiling),
+        target_(target),
         pool_(*kernel.pool),
-        type_(sum.accumulator_type()),
-        rows_{sum.m, sum.lhs, full_group(target) / kAcross, tiling.rows_each},
-        columns_{sum.n, sum.rhs, kAcross, tiling.columns_each},
-        block_k_(tiling.block_k) {}
+        row_tile_(pool_.fresh_var(ceil_div(sum.m_size(), tiling.shape.rows))),
+        column_tile_(pool_.fresh_var(ceil_div(sum.n_size(), tiling.shape.columns))),
+        block_(loop_var(pool_, ceil_div(kernel::Reduction(sum.reduce).points(), tiling.block_k))),
+        rows_{sum.m, row_tile_ * tiling.shape.rows, tiling.shape.rows},
+        columns_{sum.n, column_tile_ * tiling.shape.columns, tiling.shape.columns},
+        depth_{sum.k, block_ * tiling.block_k, tiling.block_k} {}
 
-  Shader build(Config config) && {
-    const Expr row_tile = pool_.fresh_var(ceil_div(rows_.count(), rows_.tile()));
-    const Expr column_tile = pool_.fresh_var(ceil_div(columns_.count(), columns_.tile()));
-    Exprs tiles = contraction_.batch;
-    tiles.insert(tiles.end(), {row_tile, column_tile});
-    Shader shader(kernel_.pool, kernel_.buffer_count, product(extents_of(tiles)), rows_.invocations * kAcross,
+  Shader build(Config config, WordBuffers buffers) && {
+    const Exprs tiles = order_of_tiles();
+    Shader shader(kernel_.pool, kernel_.buffer_count, product(kernel::extents_of(tiles)), tiling_.invocations,
                   std::move(config));
     Shader::bind(tiles, shader.group, shader.body);
-    std::tie(rows_.first, rows_.own) = std::pair(row_tile * rows_.tile(), floor_div(shader.invocation, kAcross));
-    std::tie(columns_.first, columns_.own) =
-        std::pair(column_tile * columns_.tile(), floor_mod(shader.invocation, kAcross));
-    for (Side* side : {&rows_, &columns_})
-      side->array = shader.add_array(MemorySpace::Workgroup, type_, side->pitch() * block_k_);
 
-    const int64_t count = rows_.each * columns_.each;
-    const int accumulators = shader.add_array(MemorySpace::Private, type_, count);
-    const Expr k = pool_.fresh_var(block_k_);
-    auto factor = [&](const Side& side, int64_t i) {
-      return shader.read(side.array, k * side.pitch() + side.own + i * side.invocations);
-    };
-    Statement clear;
-    Statement add;
-    for (int64_t i = 0; i < count; ++i) {
-      const Expr term = factor(rows_, i / columns_.each) * factor(columns_, i % columns_.each);
-      clear.stores.push_back(shader.write(accumulators, pool_.index(i), pool_.constant(type_, 0)));
-      add.stores.push_back(shader.write(accumulators, pool_.index(i),
-                                        accumulate(Kind::Add, shader.read(accumulators, pool_.index(i)), term)));
-    }
-    const Expr round = loop_var(pool_, ceil_div(reduction_.points(), block_k_));
-    Statement fill;
-    for (const Side* side : {&rows_, &columns_}) stage(shader, *side, round * block_k_, fill.stores);
-    shader.body.push_back(clear);
-    std::ranges::move(for_all(round, {fill, barrier(), for_all(k, {add})[0], barrier()}),
-                      std::back_inserter(shader.body));
-    finish(shader, accumulators, count);
+    SharedTile lhs = tile_for(sum_.lhs, rows_);
+    SharedTile rhs = tile_for(sum_.rhs, columns_);
+    const std::unique_ptr<Accumulators> sums =
+        tiling_.matrix ? place_for_matrices(shader, lhs, rhs) : place_for_outer_products(shader, lhs, rhs);
+    const Stager left(shader, lhs, cast(sum_.lhs, tiling_.operands), rows_, depth_, block_, buffers);
+    const Stager right(shader, rhs, cast(sum_.rhs, tiling_.operands), columns_, depth_, block_, buffers);
+
+    const Expr next_block = kernel::min_index(block_ + 1, block_.extent() - 1);
+    Block each_block = {left.commit(), right.commit(), barrier(), left.fetch(next_block), right.fetch(next_block)};
+    if (tiling_.matrix) each_block.insert(each_block.begin(), barrier());
+    append(each_block, sums->add_product(lhs, rhs));
+
+    append(shader.body, {left.fetch(pool_.index(0)), right.fetch(pool_.index(0))});
+    append(shader.body, sums->clear());
+    append(shader.body, for_all(block_, std::move(each_block)));
+    append(shader.body, sums->finish(std::bind_front(&GemmBuilder::epilogue, this), lhs.array));
     return shader;
   }
 
  private:
-  // Adds the stores that bring a side's factor into shared memory, for the block of K from `first_k` on.
-  void stage(const Shader& shader, const Side& side, Expr first_k, kernel::Stores& stores) const {
-    const Exprs k_vars(reduction_.vars.begin(), reduction_.vars.end());
-    const Expr largest = largest_load(side.factor);
-    const bool along_k = largest && stride_of(largest[0], side.vars.back()) != 1;
-    const int64_t size = side.tile() * block_k_;
-    for (int64_t done = 0; done < size; done += shader.invocation.extent()) {
-      const Expr element = shader.invocation + done;
-      const Expr k = along_k ? floor_mod(element, block_k_) : floor_div(element, side.tile());
-      const Expr point = along_k ? floor_div(element, block_k_) : floor_mod(element, side.tile());
-      Substitution substitution;
-      place(substitution, side.vars, side.first + point);
-      place(substitution, k_vars, first_k + k);
-      const Expr value =
-          select(in_range(first_k + k, reduction_.points()), substitution(side.factor), pool_.constant(type_, 0));
-      stores.push_back({side.array, k * side.pitch() + point, value, in_range(element, size)});
-    }
+  // Neighbouring workgroups share a tile of the larger operand, so that it comes from memory once.
+  Exprs order_of_tiles() const {
+    Exprs tiles = sum_.batch;
+    const bool has_larger_lhs = sum_.m_size() >= sum_.n_size();
+    tiles.push_back(has_larger_lhs ? row_tile_ : column_tile_);
+    tiles.push_back(has_larger_lhs ? column_tile_ : row_tile_);
+    return tiles;
   }
 
-  // The rest of the kernel for the accumulator `number`, which is `total`.
-  Statement epilogue(Expr number, Expr total) const {
-    const Expr row = rows_.first + rows_.own + floor_div(number, columns_.each) * rows_.invocations;
-    const Expr column = columns_.first + columns_.own + floor_mod(number, columns_.each) * kAcross;
-    Substitution substitution;
-    place(substitution, rows_.vars, row);
-    place(substitution, columns_.vars, column);
-    const Expr init = reduction_.inits[0];
-    substitution.set(result(contraction_.reduce, 0, type_), init == init.like(0) ? total : substitution(init) + total);
-    Statement write{.stores = substitute(kernel_.stores, substitution)};
-    for (kernel::Store& store : write.stores)
-      store.guard = store.guard & in_range(row, rows_.count()) & in_range(column, columns_.count());
-    return write;
+  SharedTile tile_for(Expr operand, const Stretch& points) const {
+    const bool keeps_order = target_.gpu_tuning.loads_matrices_across_k && is_half(tiling_.operands);
+    const Layout for_matrices =
+        keeps_order && !lies_along_k(operand, points.vars) ? Layout::AlongPoints : Layout::AlongK;
+    return {tiling_.matrix ? for_matrices : Layout::WordsOfKAlongPoints, tiling_.operands, points.length,
+            depth_.length};
   }
 
-  // A long epilogue is a loop over a copy of the accumulators, since an array with a varying index cannot be registers.
-  void finish(Shader& shader, int accumulators, int64_t count) const {
-    const int size =
-        kernel::code_size(kernel::roots_of(epilogue(pool_.index(0), shader.read(accumulators, pool_.index(0))).stores));
-    const int copy = size * count > kMostUnrolledCode ? shader.add_array(MemorySpace::Private, type_, count) : -1;
-    for (int64_t i = 0; i < count; ++i) {
-      const Expr total = shader.read(accumulators, pool_.index(i));
-      shader.body.push_back(copy < 0 ? epilogue(pool_.index(i), total)
-                                     : Statement{.stores = {shader.write(copy, pool_.index(i), total)}});
+  // One array holds both tiles, and then serves the epilogue.
+  std::unique_ptr<Accumulators> place_for_matrices(Shader& shader, SharedTile& lhs, SharedTile& rhs) const {
+    const int64_t words = std::max(lhs.words() + rhs.words(), scratch_words(tiling_.shape, tiling_.matrix));
+    lhs.array = rhs.array = shader.add_vectors(Scalar::I32, words, vector_width_for(tiling_.matrix, tiling_.operands));
+    lhs.first_word = pool_.index(0);
+    rhs.first_word = pool_.index(lhs.words());
+    return matrix_products(shader, tiling_.shape, tiling_.operands, target_);
+  }
+
+  std::unique_ptr<Accumulators> place_for_outer_products(Shader& shader, SharedTile& lhs, SharedTile& rhs) const {
+    const auto place = [&](SharedTile& tile, int64_t each) {
+      const int64_t size = std::min<int64_t>(block_.extent(), 2) * tile.words();
+      tile.array = bytes_of(tile.type) > 4 ? shader.add_array(MemorySpace::Workgroup, tile.type, size)
+                                           : shader.add_vectors(Scalar::I32, size, each >= 4 ? 4 : 2);
+      tile.first_word = floor_mod(block_, 2) * tile.words();
+    };
+    place(lhs, tiling_.shape.rows_each);
+    place(rhs, tiling_.shape.columns_each);
+    return outer_products(shader, tiling_.shape, sum_.accumulator_type(), target_);
+  }
+
+  kernel::Stores epilogue(Expr row, Expr first_column, const Exprs& totals) const {
+    const Expr init = kernel::Reduction(sum_.reduce).inits[0];
+    kernel::Stores stores;
+    for (int64_t i = 0; i < std::ssize(totals); ++i) {
+      kernel::Substitution at;
+      rows_.place(at, row);
+      columns_.place(at, first_column + i, std::ssize(totals));
+      at.set(result(sum_.reduce, 0, init->type), init == init.like(0) ? totals[i] : at(init) + totals[i]);
+      for (kernel::Store& store : substitute(kernel_.stores, at)) {
+        store.guard = store.guard & rows_.contains(row) & columns_.contains(first_column + i);
+        stores.push_back(store);
+      }
     }
-    if (copy < 0) return;
-    const Expr number = pool_.fresh_var(count);
-    shader.body.push_back(for_all(number, {epilogue(number, shader.read(copy, number))})[0]);
+    return stores;
   }
 
   const Kernel& kernel_;
-  const Contraction& contraction_;
-  kernel::Reduction reduction_;
+  const Contraction& sum_;
+  const GemmTiling& tiling_;
+  const Target& target_;
   kernel::Pool& pool_;
-  Scalar type_;
-  Side rows_, columns_;
-  int64_t block_k_;
+  Expr row_tile_, column_tile_, block_;
+  Stretch rows_, columns_, depth_;
 };
 
 }  // namespace
 
-Shader schedule_gemm(const Kernel& kernel, const Contraction& contraction, const Target& target) {
+Shader schedule_gemm(const Kernel& kernel, const Contraction& contraction, const Target& target, WordBuffers buffers) {
   const Contraction sum = with_columns_last(contraction, kernel);
   Config config = {"gemm"};
-  const Tiling tiling = choose_tiling(sum, target, config);
-  return GemmBuilder(kernel, sum, tiling, target).build(std::move(config));
+  const GemmTiling tiling = choose_tiling(sum, target, config);
+  return GemmBuilder(kernel, sum, tiling, target).build(std::move(config), buffers);
 }
 
 }  // namespace canter::gpu

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "compiler/gpu/gemm_tiling.h"
 #include "compiler/kernel/index.h"
 #include "support/dtype.h"
 
@@ -18,21 +19,25 @@ constexpr int64_t kLeastPart = 256;  // Points of a reduction.
 
 std::optional<kernel::Contraction> find_gemm(const Kernel& kernel) {
   std::optional<kernel::Contraction> sum = find_contraction(kernel);
-  return sum && sum->multiply == Kind::Mul && sum->is_gemm() ? sum : std::nullopt;
+  return sum && sum->is_gemm() ? sum : std::nullopt;
 }
 
 void add_parallel(const Kernel& kernel, const Target& target, Job& job) {
+  const WordBuffers buffers = {job.misalignments, kernel.buffer_count};
   const std::optional<kernel::Contraction> gemm = find_gemm(kernel);
-  job.add(gemm ? schedule_gemm(kernel, *gemm, target) : schedule_teams(kernel, target), work_of(kernel).total());
+  std::optional<Shader> shader =
+      gemm ? schedule_gemm(kernel, *gemm, target, buffers) : schedule_quantised_gemv(kernel, target, buffers);
+  job.add(shader ? std::move(*shader) : schedule_teams(kernel, target), work_of(kernel).total());
 }
 
 // How many parts a reduction with `results` should be done in, to keep the GPU busy and its loops short.
 int64_t split_k_parts(const Kernel& kernel, Expr reduce, int64_t results, const Target& target) {
   const kernel::Reduction reduction(reduce);
   if (!reduction.is_simple() || bits_of(reduce->type) < 32 || reduction.values[0]->reduces) return 1;
-  const int64_t invocations = find_gemm(kernel) ? ceil_div(results, 16) : results * 32;
-  const int64_t worthwhile = std::min(reduction.points() / kLeastPart, target.tuning.busy_invocations / invocations);
-  return std::max(worthwhile >= 8 ? worthwhile : 1, ceil_div(reduction.points(), 2 * kMostTrips));
+  const int64_t fewest = ceil_div(reduction.points(), 2 * kMostTrips);
+  if (const auto gemm = find_gemm(kernel)) return std::max(best_split_k(*gemm, target), fewest);
+  const int64_t worthwhile = std::min(reduction.points() / kLeastPart, target.tuning.busy_invocations / (results * 32));
+  return std::max(worthwhile >= 8 ? worthwhile : 1, fewest);
 }
 
 // Split-K: if the kernel's one reduction is long for how few its results are, adds a kernel that does it in parts, and
@@ -58,10 +63,11 @@ Kernel with_split_k(Kernel kernel, const Target& target, Job& job) {
   const Expr offset = pool.fresh_var(length);
   const Expr step = part * length + offset;
   const Expr identity = identity_of(reduction.op, pool, reduce->type);
-  Expr term = Substitution(std::exchange(longest, offset), kernel::min_index(step, extent - 1))(reduction.values[0]);
-  auto counted = [&](Expr x) { return select(in_range(step, extent), x, identity); };
-  const bool multiplies = reduction.op == Kind::Add && term.is(Kind::Mul);
-  term = multiplies ? counted(term[0]) * counted(term[1]) : counted(term);
+  Expr term = Substitution(std::exchange(longest, offset), step)(reduction.values[0]);
+  const auto counted = [&](Expr x, Expr otherwise) { return select(in_range(step, extent), x, otherwise); };
+  const auto factor = [&](Expr x) { return counted(x, x.like(0)); };
+  const bool multiplies = reduction.op == Kind::Add && (term.is(Kind::Mul) || term.is(Kind::WideMul));
+  term = multiplies ? make(term->kind, term->type, {factor(term[0]), factor(term[1])}) : counted(term, identity);
 
   used.insert(used.begin(), part);
   const int64_t size = product(kernel::extents_of(used));

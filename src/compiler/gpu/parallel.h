@@ -3,13 +3,21 @@
 
 #include "compiler/gpu/schedule.h"
 #include "compiler/kernel/contraction.h"
+#include "compiler/loops/words.h"
 
 namespace canter::gpu {
 
+// Work that each full workgroup does first. The kernel may read the arrays that it adds, which follow the arguments.
+using Prologue = std::function<void(Shader&)>;
+
 // Any kernel whose axes are parallel: a team of invocations for each point that has reductions of its own.
-Shader schedule_teams(const kernel::Kernel& kernel, const Target& target);
+Shader schedule_teams(const kernel::Kernel& kernel, const Target& target, const Prologue& prologue = {});
+
+// A GEMV with quantised weights, if the kernel is one.
+std::optional<Shader> schedule_quantised_gemv(const kernel::Kernel& kernel, const Target& target, WordBuffers buffers);
 
 // In tiles through shared memory, with several accumulators in each invocation's registers.
-Shader schedule_gemm(const kernel::Kernel& kernel, const kernel::Contraction& contraction, const Target& target);
+Shader schedule_gemm(const kernel::Kernel& kernel, const kernel::Contraction& contraction, const Target& target,
+                     WordBuffers buffers);
 
 }  // namespace canter::gpu

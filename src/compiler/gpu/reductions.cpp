@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 
 #include "compiler/kernel/cascade.h"
 #include "compiler/kernel/index.h"
+#include "support/dtype.h"
 
 namespace canter::gpu {
 namespace {
@@ -17,6 +19,10 @@ using kernel::Reduction;
 constexpr int64_t kAlwaysInOrder = 4096;   // Points, for a combiner that may not be associative.
 constexpr int64_t kLongestPlainSum = 256;  // Points. A longer one is cascaded.
 constexpr int64_t kFanIn = 16;             // How many accumulators one member combines.
+constexpr int64_t kExchangeBytes = 4096;   // Of shared memory, through which members exchange accumulators.
+constexpr int64_t kLongestRun = 16;        // Points.
+constexpr int64_t kFewestRuns = 16;        // A short reduction does better with more members than with longer runs.
+constexpr int64_t kMostRunCode = 400;      // Instructions.
 
 // `copy` with `vars` at the digits of `position`.
 Copy at_position(Copy copy, std::span<const Expr> vars, Expr position) {
@@ -27,6 +33,8 @@ Copy at_position(Copy copy, std::span<const Expr> vars, Expr position) {
 
 }  // namespace
 
+int element_bits(Expr load) { return load.is(Kind::LoadNibble) ? 4 : 8 * bytes_of(load->type); }
+
 Walk::Walk(Expr reduce) {
   const Reduction reduction(reduce);
   vars.assign(reduction.vars.begin(), reduction.vars.end());
@@ -34,15 +42,36 @@ Walk::Walk(Expr reduce) {
   if (!largest || std::ranges::any_of(vars, [&](Expr var) { return stride_of(largest[0], var).value_or(0) <= 0; }))
     return;
   std::ranges::sort(vars, std::greater(), [&](Expr var) { return stride_of(largest[0], var); });
-  const int64_t per_word = largest.is(Kind::Load) ? std::max(4 / bytes_of(largest->type), 1) : 8;
-  if (stride_of(largest[0], vars.back()) == 1 && reduction.points() % per_word == 0) run = per_word;
+  const int64_t per_word = std::max(32 / element_bits(largest), 1);
+  if (stride_of(largest[0], vars.back()) != 1 || reduction.points() % per_word != 0) return;
+
+  const int64_t longest = std::min<int64_t>(8 * kWidestAccess / element_bits(largest), kLongestRun);
+  const int64_t size = kernel::code_size({reduction.values[0]});
+  const auto can_double = [&] {
+    return vars.back().extent() % (2 * run) == 0 && reduction.points() >= 2 * run * kFewestRuns &&
+           2 * run * size <= kMostRunCode && !reduction.values[0]->reduces;
+  };
+  for (run = per_word; run < longest && can_double();) run *= 2;
+}
+
+void add_run(Copies& copies, const Copy& copy, std::span<const Expr> vars, Expr run, int64_t length) {
+  const int64_t runs = product(kernel::extents_of(Exprs(vars.begin(), vars.end()))) / length;
+  for (int64_t i = 0; i < length; ++i) {
+    copies.push_back(at_position(copy, vars, kernel::min_index(run, runs - 1) * length + i));
+    copies.back().fresh = copy.fresh & in_range(run, runs);
+  }
 }
 
 kernel::Stores TeamExpander::expand_stores(const kernel::Stores& stores, const Copies& copies) {
   kernel::Stores expanded;
-  for (const Exprs& roots : expand(kernel::roots_of(stores), copies)) {
-    for (size_t i = 0; i < stores.size(); ++i)
-      expanded.push_back({stores[i].buffer, roots[3 * i], roots[3 * i + 1], roots[3 * i + 2]});
+  const std::vector<Exprs> roots = expand(kernel::roots_of(stores), copies);
+  for (size_t i = 0; i < stores.size(); ++i) {
+    for (size_t copy = 0; copy < copies.size(); ++copy) {
+      const Exprs& own = roots[copy];
+      const Expr guard = own[3 * i + 2] & copies[copy].fresh;
+      if (copies.size() == 1 || !guard.is_constant(0))
+        expanded.push_back({stores[i].buffer, own[3 * i], own[3 * i + 1], guard});
+    }
   }
   return expanded;
 }
@@ -59,12 +88,10 @@ std::vector<Exprs> TeamExpander::lower(Expr reduce, const Copies& copies) {
     for (const Copy& copy : copies) results.push_back(reduce_in_chunks(reduction, copy));
     return results;
   }
-  const Exprs accumulators = shared ? partial_sums(reduce, copies, team_.member, team_.size)
-                                    : partial_sums(reduce, copies, reduce.pool().index(0), 1);
+  const Exprs totals = shared ? team_totals(reduction.op, partial_sums(reduce, copies, team_.member, team_.size))
+                              : partial_sums(reduce, copies, reduce.pool().index(0), 1);
   results = expand({reduction.inits[0]}, copies);
-  for (size_t i = 0; i < copies.size(); ++i)
-    results[i][0] =
-        binary(reduction.op, results[i][0], shared ? team_total(reduction.op, accumulators[i]) : accumulators[i]);
+  for (size_t i = 0; i < copies.size(); ++i) results[i][0] = binary(reduction.op, results[i][0], totals[i]);
   return results;
 }
 
@@ -72,27 +99,33 @@ Exprs TeamExpander::partial_sums(Expr reduce, const Copies& copies, Expr member,
   const Reduction reduction(reduce);
   const Walk walk(reduce);
   const int64_t runs = reduction.points() / walk.run;
-  kernel::Cascade cascade(reduction.op, reduce.pool(), reduce->type);
-  const Expr trip = cascade.add_loop(ceil_div(runs, members));
-  const Expr run = trip * members + member;
-  Copies terms;
-  for (const Copy& copy : copies) {
-    for (int64_t i = 0; i < walk.run; ++i)
-      terms.push_back(at_position(copy, walk.vars, kernel::min_index(run, runs - 1) * walk.run + i));
+  const int64_t trips = ceil_div(runs, members);
+  const auto add_trip = [&](Expr trip, Exprs state) {
+    const Expr run = trip * members + member;
+    Copies terms;
+    for (const Copy& copy : copies) add_run(terms, copy, walk.vars, run, walk.run);
+    const std::vector<Exprs> values = expand({reduction.values[0]}, terms);
+    for (size_t i = 0; i < state.size(); ++i) {
+      Expr sum = values[i * walk.run][0];
+      for (int64_t j = 1; j < walk.run; ++j) sum = accumulate(reduction.op, sum, values[i * walk.run + j][0]);
+      state[i] = select(in_range(run, runs), accumulate(reduction.op, state[i], sum), state[i]);
+    }
+    return state;
+  };
+
+  if (members > 1 && trips <= team_.unrolled_trips) {
+    Exprs state(copies.size(), identity_of(reduction.op, reduce.pool(), reduce->type));
+    for (int64_t trip = 0; trip < trips; ++trip) state = add_trip(reduce.pool().index(trip), state);
+    return state;
   }
-  const std::vector<Exprs> values = expand({reduction.values[0]}, terms);
-  return cascade.run(copies.size(), 1, [&](const Exprs& state) {
-    Exprs next = state;
-    for (size_t i = 0; i < terms.size(); ++i)
-      next[i / walk.run] = accumulate(reduction.op, next[i / walk.run], values[i][0]);
-    for (size_t i = 0; i < next.size(); ++i) next[i] = select(in_range(run, runs), next[i], state[i]);
-    return next;
-  });
+  kernel::Cascade cascade(reduction.op, reduce.pool(), reduce->type);
+  return cascade.run(copies.size(), 1, std::bind_front(add_trip, cascade.add_loop(trips)));
 }
 
-int TeamExpander::shared_array(Scalar type, size_t number) {
+int TeamExpander::shared_array(Scalar type, size_t number, int64_t size) {
   const auto [entry, is_new] = shared_.try_emplace({type, number});
-  if (is_new) entry->second = shader_->add_array(MemorySpace::Workgroup, type, shader_->invocation.extent());
+  if (is_new) entry->second = shader_->add_array(MemorySpace::Workgroup, type, size);
+  shader_->buffers[entry->second].size = std::max(shader_->buffers[entry->second].size, size);
   return entry->second;
 }
 
@@ -102,42 +135,51 @@ Expr TeamExpander::kept(Expr value) {
   return load(slot, value->type, 1, value.pool().index(0));
 }
 
-Expr TeamExpander::team_total(Kind op, Expr partial) {
-  kernel::Pool& pool = partial.pool();
-  Block& body = shader_->body;
-  const int array = shared_array(partial->type, 0);
-  Expr total;
-  if (team_.subgroups && op == Kind::Add && bits_of(partial->type) == 32) {
-    if (!shader_->subgroup) {
-      shader_->subgroup = pool.fresh_var(team_.size);
-      shader_->subgroup_count = pool.fresh_var(team_.size + 1);
+// Every member gets the same totals: first from those in its own subgroup, and then from the rest.
+Exprs TeamExpander::team_totals(Kind op, Exprs partials) {
+  kernel::Pool& pool = *shader_->pool;
+  const Scalar type = partials[0]->type;
+  int64_t stride = 1;
+  for (; stride < team_.size && stride * team_.stride < team_.subgroup_size && bits_of(type) <= 32; stride *= 2) {
+    shader_->subgroup_size = team_.subgroup_size;
+    const int others = shader_->add_array(MemorySpace::Private, type, std::ssize(partials));
+    Statement shuffle{.form = Statement::Form::WriteShuffled, .end = pool.index(stride * team_.stride)};
+    for (int64_t i = 0; i < std::ssize(partials); ++i) {
+      shuffle.stores.push_back(shader_->write(others, pool.index(i), partials[i]));
+      partials[i] = binary(op, partials[i], load(others, type, std::ssize(partials), pool.index(i)));
     }
-    body.push_back(
-        {.form = Statement::Form::WriteSubgroup, .stores = {shader_->write(array, shader_->subgroup, partial)}});
-    body.push_back(barrier());
-    const Expr each = pool.intern(Kind::Var, Scalar::Index, {}, kernel::kSubgroupLoopVar, std::array{team_.size});
-    total = fold_results(each, shader_->subgroup_count, 1, {identity_of(op, pool, partial->type)},
-                         {pool.placeholder(each, 0, partial->type) + shader_->read(array, each)})[0];
-  } else {
-    // At each level, every member combines the accumulators of those that differ from it in one digit.
-    const Expr first = team_.number * team_.size;
-    total = partial;
-    for (int64_t stride = 1; stride < team_.size; stride *= kFanIn) {
-      if (stride > 1) {
-        total = kept(total);
-        body.push_back(barrier());
-      }
-      body.push_back({.stores = {shader_->write(array, first + team_.member, total)}});
-      body.push_back(barrier());
-      const int64_t count = std::min(kFanIn, team_.size / stride);
-      const Expr start = first + floor_div(team_.member, stride * count) * (stride * count);
-      total = shader_->read(array, start);
-      for (int64_t i = 1; i < count; ++i) total = binary(op, total, shader_->read(array, start + i * stride));
-    }
+    shader_->body.push_back(std::move(shuffle));
   }
-  total = kept(total);
-  body.push_back(barrier());
-  return total;
+  for (; stride < team_.size; stride *= kFanIn)
+    partials = combine_in_shared_memory(op, partials, stride, std::min(kFanIn, team_.size / stride));
+  return partials;
+}
+
+Exprs TeamExpander::combine_in_shared_memory(Kind op, const Exprs& values, int64_t stride, int64_t count) {
+  const Scalar type = values[0]->type;
+  const int64_t teams = shader_->invocation.extent() / team_.size;
+  const int64_t slots = shader_->invocation.extent() / stride;  // Members that differ in lower digits agree already.
+  const int64_t at_once = kExchangeBytes / std::max(bytes_of(type), 4) / slots;
+  const auto slot = [&](int64_t value, Expr digits) { return digits * teams + team_.number + value * slots; };
+  const Expr own = floor_div(team_.member, stride);
+  const Expr writes = in_range(floor_mod(team_.member, stride), 1);
+
+  Exprs totals;
+  for (int64_t first = 0; first < std::ssize(values); first += at_once) {
+    const int64_t batch = std::min(at_once, std::ssize(values) - first);
+    const int array = shared_array(type, 0, batch * slots);
+    Statement write;
+    for (int64_t i = 0; i < batch; ++i) write.stores.push_back({array, slot(i, own), values[first + i], writes});
+    append(shader_->body, {write, barrier()});
+    for (int64_t i = 0; i < batch; ++i) {
+      const Expr lowest = floor_div(own, count) * count;
+      Expr total = shader_->read(array, slot(i, lowest));
+      for (int64_t j = 1; j < count; ++j) total = binary(op, total, shader_->read(array, slot(i, lowest + j)));
+      totals.push_back(kept(total));
+    }
+    shader_->body.push_back(barrier());
+  }
+  return totals;
 }
 
 // Each member combines one stretch of the points, and then all the stretches, in order.
@@ -163,7 +205,7 @@ Exprs TeamExpander::reduce_in_chunks(const Reduction& reduction, const Copy& cop
   Statement write;
   Exprs stretches;
   for (size_t i = 0; i < own.size(); ++i) {
-    const int array = shared_array(own[i]->type, i);
+    const int array = shared_array(own[i]->type, i, shader_->invocation.extent());
     write.stores.push_back(shader_->write(array, team_.number * team_.size + team_.member, own[i]));
     stretches.push_back(shader_->read(array, team_.number * team_.size + other));
   }

@@ -11,13 +11,15 @@ namespace canter::gpu {
 // The invocations of a workgroup that work on one point.
 struct Team {
   int64_t size = 1;
-  Expr number;             // In the workgroup.
-  Expr member;             // The invocation's number in the team.
-  kernel::VarSet vars;     // Those that are the same for all members.
-  bool subgroups = false;  // It is the whole workgroup, and may sum over subgroups.
+  int64_t stride = 1;          // Invocations from one member to the next.
+  Expr number;                 // In the workgroup.
+  Expr member;                 // The invocation's number in the team.
+  kernel::VarSet vars;         // Those that are the same for all members.
+  int64_t subgroup_size = 0;   // If members may shuffle values within subgroups.
+  int64_t unrolled_trips = 1;  // A loop this short is written out, so that what it computes stays in registers.
 };
 
-// The order in which to go through a reduction's variables, and how many steps use one word of its largest operand.
+// The order in which to go through a reduction's variables, and how many steps make one access to its largest operand.
 struct Walk {
   explicit Walk(Expr reduce);
 
@@ -25,9 +27,15 @@ struct Walk {
   int64_t run = 1;
 };
 
+// The bits of one element of a Load or a LoadNibble.
+int element_bits(Expr load);
+
+// Adds a copy of `copy` for each point of run number `run` of `vars`. Past the last run, they are not `fresh`.
+void add_run(kernel::Copies& copies, const kernel::Copy& copy, std::span<const Expr> vars, Expr run, int64_t length);
+
 // Lowers each reduction that depends only on the team's variables to statements at the end of the shader's body.
-// Members take turns at its points, and exchange their accumulators through shared memory. Other reductions become
-// loops.
+// Members take turns at its points, and exchange their accumulators by shuffles and through shared memory. Other
+// reductions become loops.
 class TeamExpander final : public kernel::Expander {
  public:
   TeamExpander(Shader* shader, const Team& team) : shader_(shader), team_(team) {}
@@ -38,9 +46,12 @@ class TeamExpander final : public kernel::Expander {
   std::vector<Exprs> lower(Expr reduce, const kernel::Copies& copies) override;
   // One total for each copy, over every `members`th run of points from run `member` on.
   Exprs partial_sums(Expr reduce, const kernel::Copies& copies, Expr member, int64_t members);
-  Expr team_total(Kind op, Expr partial);
+  Exprs team_totals(Kind op, Exprs partials);
+  // Combines the values of the members whose numbers differ only in the digit of weight `stride` and base `count`.
+  Exprs combine_in_shared_memory(Kind op, const Exprs& values, int64_t stride, int64_t count);
   Exprs reduce_in_chunks(const kernel::Reduction& reduction, const kernel::Copy& copy);
-  int shared_array(Scalar type, size_t number);
+  // The `number`th array of a type, which has at least `size` elements.
+  int shared_array(Scalar type, size_t number, int64_t size);
   // `value` as it is now, for use after the shared arrays have changed.
   Expr kept(Expr value);
 

@@ -134,6 +134,26 @@ Substitution QuantisedProduct::at_step(Expr step) const {
   return substitution;
 }
 
+Expr QuantisedProduct::uniform_in(Expr value, Expr run, int64_t length) const {
+  const Expr offset = value.pool().fresh_var(length);
+  const Expr local = at_step(run * length + offset)(value);
+  return local.uses(offset) ? Expr() : local;
+}
+
+Expr QuantisedProduct::whole_word(Expr word) const {
+  const int64_t each = 32 / code_bits();
+  const Expr offset = code.pool().fresh_var(each);
+  const Expr first = at_step(word * each + offset)(code[0]) - offset;
+  if (first.uses(offset) || !floor_mod(first, each).is_constant(0) || LoadView(code).size % each != 0) return {};
+  return load(LoadView(code).buffer, Scalar::I32, LoadView(code).size / each, floor_div(first, each));
+}
+
+Stores QuantisedProduct::summing(const Stores& stores, Expr var, Expr term) const {
+  const Expr sum = kernel::reduce(Kind::Add, {var}, {Reduction(reduce).inits[0]}, {term});
+  Substitution replace(result(reduce, 0, Scalar::F32), result(sum, 0, Scalar::F32));
+  return substitute(stores, replace);
+}
+
 std::optional<QuantisedProduct> find_quantised_product(const Kernel& kernel) {
   const std::optional<Contraction> sum = find_contraction(kernel);
   if (!sum || sum->accumulator_type() != Scalar::F32 || sum->multiply != Kind::Mul) return std::nullopt;
@@ -166,6 +186,34 @@ std::optional<bool> sign_of_plain_code(Expr core, Expr code) {
   if (field->bits != (code.is(Kind::Load) ? 8 : 4) || field->fill == BitField::Fill::Unknown) return std::nullopt;
   const bool is_signed = field->fill == BitField::Fill::Sign;
   return is_signed && core.is(Kind::UCast) ? std::nullopt : std::optional(is_signed);
+}
+
+std::optional<BlockWeights> find_block_weights(const QuantisedProduct& product) {
+  Pool& pool = product.code.pool();
+  const Affine weight = factor_weight(product.weight, product.code, Fidelity::Relaxed);
+  const std::optional<bool> is_signed = sign_of_plain_code(weight.core, product.code);
+  if (!is_signed || product.steps % kBlockSteps != 0) return std::nullopt;
+  const int bits = product.code_bits();
+  const int64_t each = 32 / bits;
+  BlockWeights weights{
+      .bits = bits, .word = pool.fresh_var(product.steps / each), .block = pool.fresh_var(product.steps / kBlockSteps)};
+  weights.scale = product.uniform_in(weight.scale, weights.block, kBlockSteps);
+  weights.offset = product.uniform_in(weight.offset, weights.block, kBlockSteps);
+  if (!weights.scale || !weights.offset) return std::nullopt;
+
+  weights.codes = product.whole_word(weights.word);
+  if (!weights.codes) {
+    weights.codes = pool.constant(Scalar::I32, 0);
+    for (int64_t i = 0; i < each; ++i) {
+      const Expr code = product.at_step(weights.word * each + i)(product.code);
+      weights.codes = weights.codes | (unsigned_cast(code, Scalar::I32) << (i * bits));
+    }
+  }
+  if (*is_signed) {
+    weights.codes = weights.codes ^ weights.codes.like_bits(bits == 4 ? 0x88888888 : 0x80808080);
+    weights.offset = weights.scale * weights.scale.like(bits == 4 ? -8 : -128) + weights.offset;
+  }
+  return weights;
 }
 
 }  // namespace canter::kernel

@@ -10,6 +10,13 @@ namespace canter::kernel {
 struct QuantisedProduct {
   // Puts the reduction's variables in terms of one count of its steps, in the order that the codes are stored.
   Substitution at_step(Expr step) const;
+  // `value` for the run of `length` steps that `run` counts, if it is the same for all of them.
+  Expr uniform_in(Expr value, Expr run, int64_t length) const;
+  // The codes of one word's steps, if they lie in memory as that word.
+  Expr whole_word(Expr word) const;
+  int code_bits() const { return code.is(Kind::Load) ? 8 : 4; }
+  // The kernel's stores, with the reduction as the sum of `term` over `var`.
+  Stores summing(const Stores& stores, Expr var, Expr term) const;
 
   Expr reduce;
   Expr activation, weight;  // The two factors.
@@ -35,5 +42,16 @@ Affine factor_weight(Expr weight, Expr code, Fidelity fidelity);
 
 // If `core` is just the code as a number, whether that has a sign.
 std::optional<bool> sign_of_plain_code(Expr core, Expr code);
+
+constexpr int kBlockSteps = 32;  // Activations that are rounded to int8 with one scale.
+
+// Weights for integer dot products: `codes` * `scale` + `offset`, where the codes have no sign.
+struct BlockWeights {
+  int bits;
+  Expr word, block;    // Variables that count the steps, in words of codes and in blocks.
+  Expr codes;          // An I32 for each word.
+  Expr scale, offset;  // For each block.
+};
+std::optional<BlockWeights> find_block_weights(const QuantisedProduct& product);
 
 }  // namespace canter::kernel

@@ -9,8 +9,13 @@ namespace canter {
 bool Target::has(const DotInstruction& dot) const { return std::ranges::find(dots, dot) != dots.end(); }
 
 Target gpu_target(const GpuFeatures& features) {
+  std::vector<DotInstruction> dots;
+  if (features.bf16_matrices) dots.push_back({DType::BF16, DType::BF16, DType::F32, kWholeTiles});
+  if (features.f16_matrices) dots.push_back({DType::F16, DType::F16, DType::F32, kWholeTiles});
+  if (features.i8_matrices || features.int8_dots) dots.push_back({DType::I8, DType::I8, DType::I32, kWholeTiles});
   return {.has_f64 = features.float64,
           .shares_host_memory = false,
+          .dots = std::move(dots),
           .computed_gemm_operands = 2,
           .tuning = kGpuTuning,
           .gpu = features,

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "compiler/target/gpus.h"
 #include "runtime/device/memory.h"
 #include "runtime/device/transfer.h"
 #include "runtime/model/devices.h"
@@ -61,9 +62,10 @@ void run_on(runtime::Device& device, const Program& program, const std::vector<v
   for (const auto& [host, mirror] : mirrors) device.download(mirror->handle(), host, mirror->size());
 }
 
-}  // namespace
+using Runner = std::function<void(const Program& program, const std::vector<void*>& memory)>;
 
-std::vector<Literal> compile_and_run(Module module, const std::vector<Literal>& arguments, CompileOptions options) {
+std::vector<Literal> compile_for(Module module, const std::vector<Literal>& arguments, CompileOptions options,
+                                 const Runner& run) {
   options.stages.verify = true;
   const std::vector<Type> types = types_of(module.find_function(options.entry)->body.results);
   const Program program = compile(std::move(module), options);
@@ -78,7 +80,7 @@ std::vector<Literal> compile_and_run(Module module, const std::vector<Literal>& 
     outputs.push_back(aliased ? std::move(inputs[aliases[i]]) : guarded_buffer({types[i].dtype, types[i].shape}));
     memory.push_back(outputs.back().data());
   }
-  run_on(runtime::open_device(options.gpu ? "vulkan" : "cpu"), program, memory);
+  run(program, memory);
 
   for (size_t i = 0; i < inputs.size(); ++i) {
     const bool kept = std::equal(inputs[i].data(), inputs[i].data() + inputs[i].size(), to_buffer(arguments[i]).data());
@@ -87,6 +89,27 @@ std::vector<Literal> compile_and_run(Module module, const std::vector<Literal>& 
   std::vector<Literal> results;
   for (size_t i = 0; i < types.size(); ++i) results.push_back(to_literal(types[i], outputs[i]));
   return results;
+}
+
+}  // namespace
+
+std::vector<Literal> compile_and_run(Module module, const std::vector<Literal>& arguments, CompileOptions options) {
+  runtime::Device& device = runtime::open_device(options.gpu ? "vulkan" : "cpu");
+  return compile_for(std::move(module), arguments, std::move(options), std::bind_front(run_on, std::ref(device)));
+}
+
+std::vector<Literal> compile_and_interpret(Module module, const std::vector<Literal>& arguments,
+                                           const interpreter::Device& device, CompileOptions options) {
+  options.gpu = device.features;
+  return compile_for(std::move(module), arguments, std::move(options),
+                     [&](const Program& program, const auto& memory) { interpreter::run(program, memory, device); });
+}
+
+std::vector<GpuFeatures> gpus_to_interpret() {
+  std::vector<GpuFeatures> gpus = {GpuFeatures::portable()};
+  for (const std::string& name : described_gpus()) gpus.push_back(described_gpu(name));
+  gpus.emplace_back(described_gpu("rdna4")).subgroup_size = 64;
+  return gpus;
 }
 
 }  // namespace canter

@@ -68,6 +68,19 @@ Expr residual(Expr a, Expr q, Expr b, Division division) {
   return (((a - q_high * b_high) - q_high * b_low) - q_low * b_high) - q_low * b_low;
 }
 
+// Marks a Div or a Sqrt that is left as the driver does it.
+constexpr int64_t kUncorrected = 1;
+Expr drivers_own(Kind kind, std::initializer_list<Expr> args) {
+  return make(kind, (*args.begin())->type, args, kUncorrected);
+}
+
+// Zeros, infinities and NaNs are right already, and the residual of a tiny `wanted` would underflow.
+Expr newton_step(Expr rough, Expr wanted, Expr error, Expr slope) {
+  const Expr size = unary(Kind::Abs, wanted);
+  const Expr least = size.like(size->type == Scalar::F32 ? 0x1p-78 : 0x1p-916);
+  return select((unary(Kind::Abs, error) < size) & (size > least), mul_add(error, slope, rough), rough);
+}
+
 // Most drivers multiply by a rounded reciprocal, so that n / n may be less than 1. One step of Newton's mends that.
 Expr corrected_quotient(Expr a, Expr b, Division division) {
   const bool is_single = a->type == Scalar::F32;
@@ -78,18 +91,20 @@ Expr corrected_quotient(Expr a, Expr b, Division division) {
       select(size > most_invertible, a.like(0.25), select(size < least_normal, a.like(0x1p64), a.like(1)));
   a = a * scale;
   b = b * scale;
-  const Expr reciprocal = a.like(1) / b;
-  const Expr rough = a * reciprocal;
-  const Expr error = residual(a, rough, b, division);
-  // Zeros, infinities and NaNs are right already. The residual of a tiny dividend would underflow.
-  const Expr least_dividend = a.like(is_single ? 0x1p-78 : 0x1p-916);
-  const Expr can_mend = (unary(Kind::Abs, error) < unary(Kind::Abs, a)) & (unary(Kind::Abs, a) > least_dividend);
-  return select(can_mend, mul_add(error, reciprocal, rough), rough);
+  const Expr rough = drivers_own(Kind::Div, {a, b});
+  return newton_step(rough, a, residual(a, rough, b, division), a.like(1) / b);
+}
+
+// The same for square roots, so that those of squares are whole.
+Expr corrected_root(Expr x, Division division) {
+  const Expr rough = drivers_own(Kind::Sqrt, {x});
+  return newton_step(rough, x, residual(x, rough, rough, division), x.like(1) / (rough + rough));
 }
 
 Expr expand_division(Expr node, Division division) {
   if (const Expr special = without_constant_zero(node)) return special;
-  if (!is_real(node->type) || division == Division::Exact || node[0] == node.like(1)) return {};
+  if (!is_real(node->type) || division == Division::Exact || node->imm == kUncorrected || node[0] == node.like(1))
+    return {};
   return corrected_quotient(node[0], node[1], division);
 }
 
@@ -106,9 +121,21 @@ Expr expand_pack(Expr node, const GpuFeatures& features) {
   return word;
 }
 
+// A conversion from an integer runs at a quarter of the speed or less. In the mantissa of a power of two whose last
+// place is its own, a nibble only needs that power subtracted.
+Expr nibble_as_float(Expr node) {
+  const Expr x = node[0];
+  if (node->type != Scalar::F32 || x->type != Scalar::I32 || !x.is(Kind::And) || !x[1].is_constant(15)) return {};
+  const bool is_shifted = x[0].is(Kind::Shr) && x[0][1].is(Kind::Const);
+  const int64_t shift = is_shifted ? x[0][1]->imm : 0;
+  const Expr half = (is_shifted ? x[0][0] : x[0]) >> (shift / 16 * 16);
+  const Expr power = node.like(std::ldexp(1, 23 - static_cast<int>(shift % 16)));
+  return bitcast((half & (int64_t{15} << (shift % 16))) | bits(power), Scalar::F32) - power;
+}
+
 // Without the feature, drivers need not keep the subnormals of f16, or round to it in any one way.
 Expr expand_cast(Expr node, const GpuFeatures& features) {
-  if (!is_half_cast(node)) return {};
+  if (!is_half_cast(node)) return nibble_as_float(node);
   if (features.float16 && node[0]->type == Scalar::F16) return {};
   if (!features.float16 || node->type != Scalar::F16) return expand_half_cast(node);
   return bitcast(cast(make(Kind::Pack, Scalar::I32, {node[0], node[0].like(0)}), Scalar::I16), Scalar::F16);
@@ -126,10 +153,15 @@ Expr expand_for_gpu(Expr node, const Target& target) {
     case Kind::Trunc:
     case Kind::RoundEven: return node->type == Scalar::F64 ? kernel::expand_rounding(node) : Expr();
     case Kind::Cast: return expand_cast(node, target.gpu);
+    case Kind::UCast: return nibble_as_float(node);
     case Kind::Pack: return expand_pack(node, target.gpu);
     case Kind::WideMul: return expand_wide_mul(node);
     case Kind::Mul: return without_constant_zero(node);
     case Kind::Div: return expand_division(node, target.gpu_tuning.division);
+    case Kind::Sqrt: {
+      const Division division = target.gpu_tuning.division;
+      return division == Division::Exact || node->imm == kUncorrected ? Expr() : corrected_root(node[0], division);
+    }
     case Kind::Min:
     case Kind::Max: return is_real(node->type) ? real_extreme(node->kind, node[0], node[1]) : Expr();
     case Kind::Lt:

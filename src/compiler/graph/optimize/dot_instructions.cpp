@@ -7,6 +7,7 @@
 #include "compiler/graph/ir/dimensions.h"
 #include "compiler/graph/optimize/building.h"
 #include "compiler/graph/optimize/passes.h"
+#include "compiler/kernel/kernel.h"
 
 namespace canter {
 namespace {
@@ -46,7 +47,8 @@ int64_t reuse_of(const Node& node) {
   return results / (std::max(node.operands[0].type().size(), node.operands[1].type().size()) / k);
 }
 
-bool is_worth_pairing(const Node& node) {
+bool is_worthwhile(const DotInstruction& dot, const Node& node) {
+  if (dot.k == kWholeTiles) return reuse_of(node) > kernel::kUnrolledPoints;
   if (node.op == Op::DotGeneral && node.attributes.ints("lhs_contracting_dimensions").empty()) return false;
   return node.operands[0].shape()[paired_dimension(node, 0)] >= kLeastReuse && reuse_of(node) >= kLeastReuse;
 }
@@ -72,13 +74,21 @@ bool is_dequantised(Value x) {
   return false;
 }
 
+// Whether the user has let an f32 product round its operands to the instruction's type.
+bool may_round_to(const DotInstruction& dot, const Node& node, const Target& target) {
+  return target.half_products && dot.lhs == DType::F16 && node.type().dtype != DType::F64 &&
+         has_default_precision(node) && node.attributes.find("algorithm") == nullptr;
+}
+
 bool suits(const DotInstruction& dot, const Node& node, const Target& target) {
   const DType result = node.type().dtype;
   const bool is_same_kind = is_float(dot.accumulator) ? is_float(result) : is_integer(result);
-  if (dot.k != 2 || !is_same_kind || bit_width(result) > bit_width(dot.accumulator)) return false;
+  if (!is_same_kind || bit_width(result) > bit_width(dot.accumulator)) return false;
+  if (dot.k != 2 && dot.k != kWholeTiles) return false;
+  if (may_round_to(dot, node, target)) return true;
   if (!holds_exactly(dot.lhs, before_widening(node.operands[0], dot).dtype())) return false;
   if (!holds_exactly(dot.rhs, before_widening(node.operands[1], dot).dtype())) return false;
-  if (!is_float(result)) return true;
+  if (!is_float(result) || dot.k == kWholeTiles) return true;
   // The instruction takes subnormal numbers for zeros. Quantised weights are faster still in the int8 schedule.
   return has_default_precision(node) &&
          !(target.int8_activations && std::ranges::any_of(node.operands, is_dequantised));
@@ -122,7 +132,7 @@ Value paired_convolution(Builder& builder, const Node& node, const Values& opera
 
 std::optional<Values> with_dot_instruction(Builder& builder, const Node& contraction, const Target& target) {
   const auto dot = std::ranges::find_if(target.dots, [&](const auto& it) { return suits(it, contraction, target); });
-  if (dot == target.dots.end() || !is_worth_pairing(contraction)) return std::nullopt;
+  if (dot == target.dots.end() || !is_worthwhile(*dot, contraction)) return std::nullopt;
   const Values operands = {builder.convert(before_widening(contraction.operands[0], *dot), dot->lhs),
                            builder.convert(before_widening(contraction.operands[1], *dot), dot->rhs)};
   const Type& type = contraction.type();
@@ -130,7 +140,8 @@ std::optional<Values> with_dot_instruction(Builder& builder, const Node& contrac
   return Values{builder.convert(sums, type.dtype)};
 }
 
-void lay_out_pairs(Module& module) {
+void lay_out_pairs(Module& module, const Target& target) {
+  if (std::ranges::count(target.dots, 2, &DotInstruction::k) == 0) return;
   rewrite(module, [](Builder& builder, Node& node) -> std::optional<Values> {
     if (!is_contraction(node) || !has_narrow_operands(node)) return std::nullopt;
     const Values operands = {with_pairs_last(builder, node.operands[0], paired_dimension(node, 0)),

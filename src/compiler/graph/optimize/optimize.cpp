@@ -53,7 +53,7 @@ void optimize(Module& module, const Target& target, Dump& dump) {
       {"lower-convolutions", lower_convolutions, {Convolution}},
       {"lay-out-operands", lay_out_operands, {DotGeneral}},
       {"split-reductions", split_reductions, {Reduce, DotGeneral}},
-      {"lay-out-pairs", lay_out_pairs, {DotGeneral, Convolution}},
+      {"lay-out-pairs", [&](Module& it) { lay_out_pairs(it, target); }, {DotGeneral, Convolution}},
       {"choose-updates", choose_updates, {Scatter, DynamicUpdateSlice}},
       {"rewrite-updates", rewrite_updates, {Scatter, DynamicUpdateSlice}},
       {"hoist-invariants", hoist_invariants, {While}},

@@ -53,7 +53,7 @@ void lay_out_operands(Module& module);
 void split_reductions(Module& module);
 
 // Lays out the narrow operands of a contraction so that a GEMM can read two neighbours along K as one word.
-void lay_out_pairs(Module& module);
+void lay_out_pairs(Module& module, const Target& target);
 
 // A choice between an array and an update of it becomes an update that changes nothing where it is not chosen.
 void choose_updates(Module& module);

@@ -17,6 +17,18 @@ DType contraction_type(DType operands, DType result) {
   return result == DType::Bool || bit_width(result) >= 32 ? result : DType::I32;
 }
 
+// An algorithm of one product in f16 or bf16 rounds wider operands to that. Any other is at least as exact in f32.
+void round_as_algorithm_says(Builder& builder, Node& dot) {
+  const Attribute* given = dot.attributes.find("algorithm");
+  const Attributes* algorithm = given != nullptr ? given->as<Attributes>() : nullptr;
+  if (algorithm == nullptr || algorithm->integer("num_primitive_operations") != 1) return;
+  const std::optional<DType> half = find_dtype(algorithm->text("lhs_precision_type"));
+  if (!half || bit_width(*half) != 16 || half != find_dtype(algorithm->text("rhs_precision_type"))) return;
+  for (Value& operand : dot.operands) {
+    if (operand.dtype() == DType::F32) operand = builder.convert(builder.convert(operand, *half), DType::F32);
+  }
+}
+
 // The formula with f32 for `narrow`, unless it depends on that type's bits.
 std::optional<Region> widened_formula(Builder& builder, const Region& formula, DType narrow) {
   for (const Node* node : formula.nodes) {
@@ -66,6 +78,7 @@ void widen_accumulation(Module& module, const Target& target) {
     const bool scatters = node.op == Op::Scatter;
     const bool combines = scatters || node.op == Op::Reduce || node.op == Op::ReduceWindow || node.op == Op::Scan;
     if (!contracts && !combines) return std::nullopt;
+    if (node.op == Op::DotGeneral) round_as_algorithm_says(builder, node);
     if (std::optional<Values> narrow = contracts ? with_dot_instruction(builder, node, target) : std::nullopt)
       return narrow;
     const DType dtype = node.type().dtype;

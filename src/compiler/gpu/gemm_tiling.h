@@ -1,0 +1,23 @@
+// How a GEMM is cut into workgroups, by an estimate of its time.
+#pragma once
+
+#include "compiler/gpu/accumulators.h"
+#include "compiler/kernel/contraction.h"
+
+namespace canter::gpu {
+
+struct GemmTiling {
+  MatrixShape matrix;  // If it runs on cooperative matrices.
+  Scalar operands;     // As they are in shared memory.
+  TileShape shape;
+  int64_t invocations;
+  int64_t block_k;
+};
+
+// No choice changes the order of a sum.
+GemmTiling choose_tiling(const kernel::Contraction& sum, const Target& target, Config& config);
+
+// How many parts K is best cut into, for a GEMM whose tiles alone would leave cores idle.
+int64_t best_split_k(const kernel::Contraction& sum, const Target& target);
+
+}  // namespace canter::gpu
