@@ -71,8 +71,9 @@ if(CANTER_COMPILER)
   canter_stage(compiler/driver compiler/graph/optimize compiler/cpu compiler/gpu)
   target_link_options(canter_compiler_driver INTERFACE LINKER:--build-id)
 
-  canter_stage(api/export api/c compiler/driver compiler/graph/reader)
-  canter_stage(api/pjrt compiler/driver compiler/graph/spmd runtime/model runtime/routines)
+  canter_stage(api/probe compiler/driver compiler/graph/reader runtime/model)
+  canter_stage(api/export api/c api/probe)
+  canter_stage(api/pjrt api/probe compiler/graph/spmd runtime/routines)
   canter_stage(api/cli api/export compiler/graph/spmd)
   # The plugin, the C API and the command are one library, so that LLVM ships once.
   canter_library(canter api/c api/export api/pjrt api/cli)

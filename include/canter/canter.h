@@ -83,8 +83,8 @@ CANTER_API canter_error* canter_load(const char* path, const canter_option* opti
                                      canter_program** program);
 
 // Compiles the public functions of a module of StableHLO text or bytecode, through the disk cache. Only in libcanter.
-// Options: "device" (as above), "cpu" (an LLVM CPU name), "int8_activations" ("0" or "1"), and "function" and
-// "shapes", which may be repeated and work like the flags of `canter compile`.
+// Options: "device" (as above), "cpu" (an LLVM CPU name), "int8_activations" and "half_products" ("0" or "1"), and
+// "function" and "shapes", which may be repeated and work like the flags of `canter compile`.
 CANTER_API canter_error* canter_compile(const void* source, size_t size, const canter_option* options,
                                         size_t option_count, canter_program** program);
 

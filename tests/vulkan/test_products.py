@@ -47,6 +47,7 @@ def products(dtype):
 PRODUCTS = products(np.float32) | products(F16) | products(BF16) | products(I8)
 
 
+@pytest.mark.matrices
 @pytest.mark.parametrize("name", PRODUCTS)
 def test_products(name):
     assert_agrees(*PRODUCTS[name], platform="canter_vulkan")

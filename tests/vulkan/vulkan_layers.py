@@ -1,13 +1,18 @@
 """The settings that turn Vulkan layers on."""
 
+import os
 from pathlib import Path
 
 BUILT = Path(__file__).resolve().parents[2] / "build" / "release" / "tests" / "vulkan"
 
-VALIDATED = {
-    "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
-    "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
-}
+# ./dev sets this for a driver that has cooperative matrices. The validation layer that comes with it has other settings.
+HAS_MATRICES = "TEST_VULKAN_MATRICES" in os.environ
+
+VALIDATED = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation"} | (
+    {"VK_LAYER_VALIDATE_SYNC": "1"}
+    if HAS_MATRICES
+    else {"VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT"}
+)
 
 
 def disguised(profile: str = "") -> dict[str, str]:

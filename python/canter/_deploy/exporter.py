@@ -65,9 +65,11 @@ class Exporter:
         *,
         targets: Sequence[str] | str = (),
         cpus: Sequence[str] | str = (),
+        gpus: Sequence[str] | str = (),
         weights: str | os.PathLike[str] | None = None,
         threads: int | None = None,
         int8_activations: bool = False,
+        half_products: bool = False,
     ) -> None:
         """Compiles every function and writes the file, whole or not at all. The options are `canter compile`'s.
 
@@ -83,8 +85,10 @@ class Exporter:
         manifest = {
             "targets": _listed(targets),
             "cpus": _listed(cpus),
+            "gpus": _listed(gpus),
             "threads": threads or 0,
             "int8_activations": bool(int8_activations),
+            "half_products": bool(half_products),
             "variables": [
                 {"name": it.name, **it.spec._asdict(), "mutable": it.mutable, "address": it.address} for it in numbers
             ],

@@ -84,7 +84,11 @@ def _stream(answer: Iterator[int], decoder: Decoder, tokenizer: Any, prompt_leng
 
 def run(options: Namespace) -> None:
     _quieten()
-    settings = {"device": options.device, "int8_activations": options.int8_activations or None}
+    settings = {
+        "device": options.device,
+        "int8_activations": options.int8_activations or None,
+        "half_products": bool(options.quantize) or None,
+    }
     _native.Executable(Builder().module([]), **settings)  # Finds a wrong device before anything is downloaded.
     checkpoint = Checkpoint(options.model, trust_remote_code=options.trust_remote_code)
     tokenizer = checkpoint.tokenizer()

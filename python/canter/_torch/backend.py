@@ -18,7 +18,7 @@ from canter._torch.errors import DataDependentError
 from canter._torch.specialized import Specialized
 
 KEPT_SHAPES = 128
-OPTIONS = ["device", "frozen_weights", "int8_activations"]
+OPTIONS = ["device", "frozen_weights", "half_products", "int8_activations"]
 
 
 def _free_integers(module: GraphModule) -> set[int]:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/probe/probe.h"
 #include "compiler/graph/eval/evaluator.h"
 #include "compiler/graph/legalize/pipeline.h"
 #include "compiler/graph/reader/common.h"
@@ -74,9 +75,9 @@ std::vector<Literal> evaluate_call(Invocation invocation) {
 
 }  // namespace
 
-CompileOptions options_for(const runtime::Device& device) {
+CompileOptions options_for(runtime::Device& device) {
   CompileOptions options = options_from_environment();
-  options.gpu = device.info().gpu;
+  options.gpu = checked_features(device);
   return options;
 }
 

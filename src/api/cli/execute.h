@@ -12,7 +12,7 @@ namespace canter::cli {
 Program compile_function(Module module, CompileOptions options);
 
 // What the environment asks for, for this device.
-CompileOptions options_for(const runtime::Device& device);
+CompileOptions options_for(runtime::Device& device);
 
 // A function that is ready to run, with buffers for its arguments and results.
 class Call {

@@ -40,12 +40,14 @@ CLI::App* add_compile_command(CLI::App& app, CompileCommand& command) {
   add_list("--target", options.targets, "cpu (the default), vulkan, or both")->delimiter(',');
   add_list("--cpu", options.cpus, "CPUs to compile for, such as x86-64-v3,aarch64 (default: any of this architecture)")
       ->delimiter(',');
+  add_list("--gpu", options.gpus, "GPUs to compile for beside the portable one, such as rdna3,nvidia")->delimiter(',');
   add_list("-f,--function", options.functions, "An entry point (default: every public function)");
   add_list("--shapes", options.shapes, "Arguments to compile a function with dynamic sizes for: [NAME:]2x3xf32,i64=4");
   add_list("--weights", options.weights, "A safetensors file, kept beside the output, with the values of globals");
   it->add_option("--threads", options.threads, "How many threads to tune for (default: 4); any number can run it")
       ->check(CLI::Range(1, 1024));
   it->add_flag("--int8-activations", options.int8_activations, "Round to int8 what multiplies quantised weights");
+  it->add_flag("--half-products", options.half_products, "Round the operands of f32 products to f16 for matrix units");
   return it;
 }
 

@@ -5,13 +5,20 @@
 
 #include "api/export/variables.h"
 #include "api/export/variants.h"
+#include "api/probe/probe.h"
 #include "canter/canter.h"
 #include "compiler/driver/compile.h"
 #include "compiler/graph/reader/reader.h"
+#include "compiler/target/gpus.h"
 #include "support/reproducer.h"
 
 namespace canter::bundler {
 namespace {
+
+GpuFeatures features_of(const bundle::Variant& variant, const Options& options) {
+  if (variant.name != bundle::kVulkan) return described_gpu(variant.name);
+  return checked_features(*options.device).value_or(GpuFeatures::portable());
+}
 
 // `fresh` gives the module anew each time, since compiling uses it up.
 void compile_entry(bundle::Bundle& bundle, std::string_view source, const std::function<Module()>& fresh,
@@ -19,21 +26,22 @@ void compile_entry(bundle::Bundle& bundle, std::string_view source, const std::f
   bundle::Entry entry;
   for (size_t i = 0; i < bundle.variants.size(); ++i) {
     const bool is_cpu = i < options.cpus.size();
-    const GpuFeatures features = options.device->info().gpu.value_or(GpuFeatures::portable());
     Module module = fresh();
     entry = make_entry_point(module, request, bundle.variables);
     CompileOptions settings = options_from_environment();
     settings.entry = request.function;
     settings.int8_activations |= options.int8_activations;
+    settings.half_products |= options.half_products;
     if (options.threads != 0) settings.threads = options.threads;
     if (is_cpu && !options.cpus[i].empty()) settings.cpu = options.cpus[i];
-    if (!is_cpu) settings.gpu = features;
+    if (!is_cpu) settings.gpu = features_of(bundle.variants[i], options);
     const auto make = [&] { return compile(std::move(module), settings); };
     const std::string detail = fmt::format("@{}({})", request.function, request.shapes.value_or("as declared"));
     Program program = options.output.empty() ? compile_through_cache(source, settings, detail, make) : make();
     entry.result_aliases = program.result_aliases;
     if (!options.output.empty()) refuse_host_calls(program.steps);
     add_code(bundle, bundle.variants[i], std::move(program));
+    if (!options.output.empty()) add_probe(bundle, bundle.variants[i], settings.gpu);
   }
   bundle.entries.push_back(std::move(entry));
 }
@@ -75,12 +83,12 @@ void Options::set(std::string_view key, const std::string& value) {
     functions.push_back(value);
   } else if (key == "shapes") {
     shapes.push_back(value);
-  } else if (key == "int8_activations") {
+  } else if (key == "int8_activations" || key == "half_products") {
     if (value != "0" && value != "1") fail(ErrorKind::Invalid, "the option {} must be 0 or 1, not '{}'", key, value);
-    int8_activations = value == "1";
+    (key == "half_products" ? half_products : int8_activations) = value == "1";
   } else {
-    fail(ErrorKind::Invalid, "there is no option '{}'; there are cpu, device, function, shapes and int8_activations",
-         key);
+    fail(ErrorKind::Invalid,
+         "there is no option '{}'; there are cpu, device, function, shapes, int8_activations and half_products", key);
   }
 }
 
@@ -100,7 +108,15 @@ bundle::Bundle start_bundle(Options& options) {
     if (std::ranges::count(options.cpus, cpu) > 1) fail(ErrorKind::Invalid, "the CPU '{}' is listed twice", cpu);
     bundle.variants.push_back(empty_variant(cpu));
   }
-  if (std::ranges::count(options.targets, bundle::kVulkan) > 0) bundle.variants.push_back({"vulkan", "vulkan"});
+  if (std::ranges::count(options.targets, bundle::kVulkan) > 0) {
+    bundle.variants.push_back({"vulkan", "vulkan"});
+  } else if (!options.gpus.empty()) {
+    fail(ErrorKind::Invalid, "GPUs are listed, but vulkan is not among the targets");
+  }
+  for (const std::string& gpu : options.gpus) {
+    if (std::ranges::count(options.gpus, gpu) > 1) fail(ErrorKind::Invalid, "the GPU '{}' is listed twice", gpu);
+    bundle.variants.push_back({"vulkan", described_gpu(gpu).family});
+  }
   return bundle;
 }
 

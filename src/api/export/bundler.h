@@ -17,10 +17,12 @@ constexpr int kThreadsInFiles = 4;
 struct Options {
   // The CPUs to compile for. An empty name is CANTER_CPU or else this machine's; none at all means portable_cpus().
   std::vector<std::string> cpus;
+  std::vector<std::string> gpus;       // Described ones, each of which gets a variant beside the portable one.
   std::vector<std::string> functions;  // None means every public one.
   std::vector<std::string> shapes;     // Each is "[FUNCTION:]2x3xf32,i64=4": one way to call a function.
   int threads = 0;                     // 0 means kThreadsInFiles for a file, and otherwise this process's.
   bool int8_activations = false;
+  bool half_products = false;
   std::vector<std::string> weights;  // Safetensors files with the values of globals.
   std::string output;                // The file that the bundle is for. Without one it is for this process, and cached.
   std::vector<std::string> targets;  // Of "cpu" and "vulkan"; none means "cpu".

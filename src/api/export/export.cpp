@@ -34,8 +34,10 @@ std::vector<bundle::Port> read_ports(const Json& list) {
 
 void export_program(const Json& manifest, const std::string& path, const char* weights) {
   Options options = {.cpus = manifest.at("cpus"),
+                     .gpus = manifest.at("gpus"),
                      .threads = manifest.at("threads"),
                      .int8_activations = manifest.at("int8_activations"),
+                     .half_products = manifest.at("half_products"),
                      .output = path,
                      .targets = manifest.at("targets")};
   bundle::Bundle bundle = start_bundle(options);

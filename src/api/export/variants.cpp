@@ -1,10 +1,14 @@
 #include "api/export/variants.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <sstream>
 
 #include "abi/routines.h"
+#include "api/probe/probe.h"
 #include "compiler/driver/compile.h"
+#include "runtime/model/file.h"
 #include "runtime/model/host_cpu.h"
 #include "runtime/routines/registry.h"
 
@@ -21,6 +25,22 @@ bundle::Blob shared_blob(const bundle::Bundle& bundle, const Bytes& bytes) {
     }
   }
   return bundle::copy_blob(bytes);
+}
+
+bundle::Code to_code(const bundle::Bundle& bundle, Program program) {
+  bundle::Code code;
+  for (auto& bytes : std::exchange(program.constants, {})) {
+    code.constants.push_back(shared_blob(bundle, *std::exchange(bytes, nullptr)));
+  }
+  code.program = schema::from_program(program);
+  return code;
+}
+
+void add_needs(bundle::Variant& variant, const Program& program) {
+  std::istringstream needs(program.target);
+  for (std::string need; needs >> need;) {
+    if (std::ranges::count(variant.needs, need) == 0) variant.needs.push_back(need);
+  }
 }
 
 }  // namespace
@@ -40,16 +60,22 @@ bundle::Variant empty_variant(const std::string& cpu) {
 
 void add_code(bundle::Bundle& bundle, bundle::Variant& variant, Program program) {
   if (variant.target != bundle::kVulkan) program.target.clear();
-  std::istringstream needs(program.target);
-  for (std::string need; needs >> need;) {
-    if (std::ranges::count(variant.needs, need) == 0) variant.needs.push_back(need);
+  add_needs(variant, program);
+  variant.code.push_back(to_code(bundle, std::move(program)));
+}
+
+void add_probe(bundle::Bundle& bundle, bundle::Variant& variant, std::optional<GpuFeatures> features) {
+  if (!features || !bundle::uses_matrices(variant)) return;
+  // A device may have only the matrices that the variant needs.
+  GpuFeatures needed = *features;
+  for (const auto shape : {&GpuFeatures::f16_matrices, &GpuFeatures::bf16_matrices, &GpuFeatures::i8_matrices}) {
+    GpuFeatures without = *features;
+    without.*shape = {};
+    if (first_missing(fmt::format("{}", fmt::join(variant.needs, " ")), without).empty()) needed.*shape = {};
   }
-  bundle::Code code;
-  for (auto& bytes : std::exchange(program.constants, {})) {
-    code.constants.push_back(shared_blob(bundle, *std::exchange(bytes, nullptr)));
-  }
-  code.program = schema::from_program(program);
-  variant.code.push_back(std::move(code));
+  Program probe = compile_probe(needed);
+  add_needs(variant, probe);
+  variant.probe = to_code(bundle, std::move(probe));
 }
 
 void refuse_host_calls(const std::vector<Step>& steps) {

@@ -1,6 +1,7 @@
 // The variants of a bundle, before they have code.
 #pragma once
 
+#include "abi/shader.h"
 #include "runtime/model/bundle.h"
 
 namespace canter::bundler {
@@ -16,5 +17,8 @@ void add_code(bundle::Bundle& bundle, bundle::Variant& variant, Program program)
 
 // Throws if the program calls something that a process without JAX cannot have.
 void refuse_host_calls(const std::vector<Step>& steps);
+
+// If the variant's code uses cooperative matrices, gives it the program that tries them. `features` are its GPU's.
+void add_probe(bundle::Bundle& bundle, bundle::Variant& variant, std::optional<GpuFeatures> features);
 
 }  // namespace canter::bundler

@@ -6,6 +6,7 @@
 
 #include "abi/device_routines.h"
 #include "abi/serialize.h"
+#include "api/probe/probe.h"
 #include "compiler/driver/compile.h"
 #include "compiler/graph/reader/reader.h"
 #include "compiler/graph/spmd/partition.h"
@@ -161,8 +162,8 @@ CompileOptions options_for(const std::vector<Device*>& devices) {
   CompileOptions options = options_from_environment();
   options.threads = std::max(options.threads / static_cast<int>(devices.size()), 1);
   options.gpu = devices[0]->info.gpu;
-  for (const Device* device : devices) {
-    if (options.gpu) options.gpu->intersect(*device->info.gpu);
+  for (Device* device : devices) {
+    if (options.gpu) options.gpu->intersect(*checked_features(device->open()));
   }
   return options;
 }

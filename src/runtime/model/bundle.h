@@ -48,6 +48,7 @@ struct Variant {
   std::string name;                // Such as "x86-64-v3".
   std::vector<std::string> needs;  // The features that its code uses.
   std::vector<Code> code;          // For each entry.
+  std::optional<Code> probe;       // If it uses cooperative matrices. See probe.h.
 };
 
 // Marks a program whose save has not finished. Its variables name `pending_file`, which is about to become

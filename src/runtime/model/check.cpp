@@ -4,6 +4,7 @@
 #include <bit>
 #include <set>
 
+#include "runtime/model/probe.h"
 #include "support/error.h"
 
 namespace canter::bundle {
@@ -70,6 +71,17 @@ void check_steps(const std::vector<schema::Step>& steps, const Entry& entry, con
   }
 }
 
+void check_code(const Code& code, const Entry& entry) {
+  const schema::Code& program = code.program;
+  require(std::max(program.arena_bytes, program.scratch_bytes) <= kMostBytes, "a function asks for too much memory");
+  for (const schema::MachineCode& piece : program.pieces) {
+    require(piece.entry < piece.image.size() && std::has_single_bit(piece.alignment) &&
+                piece.alignment <= kLargestAlignment,
+            "a piece of machine code is malformed");
+  }
+  check_steps(program.steps, entry, code);
+}
+
 }  // namespace
 
 void check_interface(const Bundle& bundle) {
@@ -85,16 +97,8 @@ void check_interface(const Bundle& bundle) {
 
 void check_variant(const Bundle& bundle, const Variant& variant) {
   require(variant.code.size() == bundle.entries.size(), "a variant does not have code for each function");
-  for (size_t i = 0; i < variant.code.size(); ++i) {
-    const schema::Code& program = variant.code[i].program;
-    require(std::max(program.arena_bytes, program.scratch_bytes) <= kMostBytes, "a function asks for too much memory");
-    for (const schema::MachineCode& code : program.pieces) {
-      require(
-          code.entry < code.image.size() && std::has_single_bit(code.alignment) && code.alignment <= kLargestAlignment,
-          "a piece of machine code is malformed");
-    }
-    check_steps(program.steps, bundle.entries[i], variant.code[i]);
-  }
+  for (size_t i = 0; i < variant.code.size(); ++i) check_code(variant.code[i], bundle.entries[i]);
+  if (variant.probe) check_code(*variant.probe, {.results = {{.spec = verdict_spec()}}, .result_aliases = {-1}});
 }
 
 }  // namespace canter::bundle

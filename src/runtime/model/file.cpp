@@ -9,6 +9,7 @@
 #include "runtime/model/check.h"
 #include "runtime/model/host_cpu.h"
 #include "runtime/model/index.h"
+#include "runtime/model/probe.h"
 #include "runtime/model/weights.h"
 #include "support/error.h"
 
@@ -40,7 +41,27 @@ Bundle read_with_weights(const std::string& path) {
   fail(ErrorKind::Invalid, "it was replaced each of the {} times that it was read", kMostAttempts);
 }
 
+// A CPU takes the variant that uses the most features. A GPU takes its family's, or else another's for the sake of its
+// matrices, or else the portable one.
+size_t merit(const Variant& variant, const runtime::DeviceInfo& device) {
+  if (!device.gpu) return variant.needs.size();
+  if (variant.name == device.gpu->family) return 3;
+  if (uses_matrices(variant)) return 2;
+  return variant.name == kVulkan ? 1 : 0;
+}
+
+bool passes(const Code& probe, runtime::Device& device) {
+  runtime::ExternalConstants constants;
+  for (const Blob& blob : probe.constants) constants.push_back(blob.bytes);
+  return passes_probe(device, schema::to_program(probe.program), constants);
+}
+
 }  // namespace
+
+bool uses_matrices(const Variant& variant) {
+  return std::ranges::any_of(variant.needs,
+                             [](const std::string& need) { return need.starts_with("cooperativeMatrix"); });
+}
 
 Bundle read_bundle(const Blob& contents) {
   const Container container = read_container(contents);
@@ -75,7 +96,7 @@ size_t choose_variant(const Bundle& bundle, std::string_view name, const runtime
     const std::string reason =
         name.empty() || variant.name == name ? obstacle(variant, device) : "it was not asked for";
     if (!reason.empty()) reasons += fmt::format("\n  {}: {}", variant.name, reason);
-    if (reason.empty() && (best == nullptr || variant.needs.size() > best->needs.size())) best = &variant;
+    if (reason.empty() && (best == nullptr || merit(variant, device) > merit(*best, device))) best = &variant;
   }
   if (best == nullptr) {
     const std::string_view cpu = !name.empty() ? name : kHostTarget == kX86 ? "x86-64-v2" : kArm;
@@ -93,7 +114,13 @@ size_t choose_variant(const Bundle& bundle, std::string_view name, const runtime
 std::shared_ptr<const Model> load_model(const std::string& path, std::string_view variant,
                                         const RoutineResolver& resolver, runtime::Device& device) try {
   Bundle bundle = read_with_weights(path);
-  const size_t chosen = choose_variant(bundle, variant, device.info());
+  size_t chosen = choose_variant(bundle, variant, device.info());
+  const std::optional<Code>& probe = bundle.variants[chosen].probe;
+  if (probe && device.info().gpu && !passes(*probe, device)) {
+    runtime::DeviceInfo without_matrices = device.info();
+    without_matrices.gpu->drop_matrices();
+    chosen = choose_variant(bundle, variant, without_matrices);
+  }
   return std::make_shared<const Model>(std::move(bundle), chosen, resolver, device);
 } catch (const Error& error) {
   fail(error.kind(), "{}: {}", path, error.what());

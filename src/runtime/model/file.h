@@ -26,4 +26,6 @@ void write_bundle(const Bundle& bundle, const std::string& path);
 // The same, into a file that the caller commits.
 void write_bundle(const Bundle& bundle, OutputFile& file);
 
+bool uses_matrices(const Variant& variant);
+
 }  // namespace canter::bundle

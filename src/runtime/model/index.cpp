@@ -15,7 +15,9 @@ struct Extent {
 // clang-format off
 void fields(auto& io, Is<Extent> auto& x) { io(1, x.offset); io(2, x.size); }
 void fields(auto& io, Is<Code> auto& x) { fields(io, x.program); io(2, x.constants); }
-void fields(auto& io, Is<Variant> auto& x) { io(1, x.target); io(2, x.name); io(3, x.needs); io(4, x.code); }
+void fields(auto& io, Is<Variant> auto& x) {
+  io(1, x.target); io(2, x.name); io(3, x.needs); io(4, x.code); io(5, x.probe);
+}
 void fields(auto& io, Is<Port> auto& x) { io(1, x.name); io(2, x.spec); io(3, x.variable); }
 void fields(auto& io, Is<Entry> auto& x) {
   io(1, x.name); io(2, x.parameters); io(3, x.results); io(4, x.result_aliases); io(5, x.structure);

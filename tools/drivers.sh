@@ -1,0 +1,39 @@
+# shellcheck shell=bash
+# Fetches Vulkan drivers that are newer than Debian 12's, into the build folder. Sourced by ./dev.
+
+# Runs a command on Mesa 26's lavapipe, which has cooperative matrices, under a validation layer that knows them.
+with_newest_lavapipe() {
+  local prefix=${root:?}/build/lavapipe
+  if ! command -v micromamba >/dev/null || [[ $(uname -m) != x86_64 ]]; then
+    echo "dev: skipping the tests of cooperative matrices on a driver, which need micromamba and x86-64" >&2
+    return
+  fi
+  if [[ ! -d $prefix/share/vulkan ]]; then
+    micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge \
+      'mesa-lavapipe>=26' spirv-tools vulkan-validation-layers >&2
+  fi
+  VK_ICD_FILENAMES=$(echo "$prefix"/share/vulkan/icd.d/lvp_icd*.json) VK_LAYER_PATH=$prefix/share/vulkan/explicit_layer.d \
+    LD_LIBRARY_PATH=$prefix/lib PATH=$prefix/bin:$PATH TEST_VULKAN_MATRICES=1 "$@"
+}
+
+# Unpacks AMD's and Intel's drivers, and stand-ins for their kernel drivers, into a folder.
+fetch_gpu_compilers() {
+  local folder=$1 lab=${root:?}/../shared/gpu-lab
+  [[ -d $lab ]] || die "gpu-stats needs ../shared, for its workloads and its stand-in for Intel's kernel driver"
+  [[ ! -d $folder/mesa ]] || return 0
+  mkdir -p "$folder/lists/partial"
+  local archive package
+  # shellcheck disable=SC2016
+  archive=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Release: bookworm' | head -n 1)
+  [[ -n $archive ]] || die "gpu-stats needs Debian 12, whose backports have the drivers"
+  echo "deb $archive bookworm-backports main" >"$folder/sources.list"
+  local options=(--quiet=2 -o "Dir::Etc::SourceList=$folder/sources.list" -o Dir::Etc::SourceParts=-
+    -o "Dir::State::Lists=$folder/lists" -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache=)
+  apt-get "${options[@]}" update >&2
+  (cd "$folder" && apt-get "${options[@]}" download {mesa-vulkan-drivers,mesa-drm-shim,libdrm2,libdrm-amdgpu1}/bookworm-backports) >&2
+  "$CC" -shared -fPIC "$lab/intel_mock.c" -o "$folder/intel_mock.so"
+  for package in "$folder"/*.deb; do
+    dpkg --extract "$package" "$folder/unpacking"
+  done
+  mv "$folder/unpacking" "$folder/mesa"
+}
