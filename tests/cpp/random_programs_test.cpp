@@ -175,8 +175,8 @@ TEST(RandomPrograms, AreValidAndUseEveryOp) {
   }
   using enum Op;
   // These talk to the host, or are Canter's own.
-  const std::set<Op> elsewhere = {CustomCall, Infeed,      Outfeed,   Send, Recv,  Parameter,
-                                  Barrier,    Materialize, Undefined, Scan, Unpack};
+  const std::set<Op> elsewhere = {CustomCall,  Infeed,    Outfeed, Send,   Recv,   Parameter, Barrier,
+                                  Materialize, Undefined, Scan,    Unpack, Scores, Attention};
   for (int number = 0; number < kOpCount; ++number) {
     const auto op = static_cast<Op>(number);
     EXPECT_TRUE(seen.contains(op) || elsewhere.contains(op)) << info(op).name;

@@ -203,7 +203,8 @@ SCHEDULES = {
     "a column's sum, transposed": "general",  # Streaming would repeat the sum for each row.
     "8 columns, K of 403": "few-columns",
     "blocks of 3 by 3": "short-rows",
-    "attention": "chain",
+    "attention": "attention",
+    "attention, gradient": "chain",
     "scans": "scan",
     "histogram": "scatter",
     "segment sum": "scatter",

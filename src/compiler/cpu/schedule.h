@@ -34,6 +34,9 @@ std::vector<Loop> with_innermost(kernel::Kernel& kernel, const std::vector<Loop>
 // A sum of products over many rows and columns, in register tiles over a packed operand.
 std::optional<Procedure> schedule_gemm(const kernel::Kernel& kernel, const Target& target);
 
+// A kernel that find_attention() knows, a tile of scores at a time.
+std::optional<Procedure> schedule_attention(const kernel::Kernel& kernel, const Target& target);
+
 // A reduction across the rows of a large array, which reads it once, in the order that it is stored. `loops` are
 // those that the kernel would get otherwise.
 std::optional<Procedure> schedule_streaming(const kernel::Kernel& kernel, const std::vector<Loop>& loops,

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "compiler/kernel/attention.h"
 #include "compiler/kernel/index.h"
 #include "compiler/kernel/quantised.h"
 #include "compiler/plan/plan.h"
@@ -223,7 +224,7 @@ size_t longest_chain(const Plan& plan, const Tuning& tuning, Steps steps) {
       const int storage = step.slots[store.buffer].storage;
       if (plan.storages[storage].bytes >= tuning.chain_array_bytes) written.insert(storage);
     }
-    if (written.empty() || unpacks(*step.kernel)) break;
+    if (written.empty() || unpacks(*step.kernel) || find_attention(*step.kernel)) break;
   }
   return length;
 }

@@ -83,6 +83,12 @@ double largest_source_bytes(const Node& node, const GraphFacts& facts) {
   return largest;
 }
 
+bool is_score(const Node& node, const GraphFacts& facts) {
+  const OpKind kind = info(node.op).kind;
+  if (kind != OpKind::Elementwise && kind != OpKind::View) return node.op == Op::Scores;
+  return std::ranges::any_of(node.operands, [&](Value operand) { return facts[operand.node].is_score; });
+}
+
 }  // namespace
 
 bool is_free(const Node& node) {
@@ -137,6 +143,7 @@ GraphFacts gather_facts(const Module& module, const Region& body) {
     NodeFacts& own = facts.nodes[node.id];
     own.source_bytes = source_bytes(node, facts);
     own.largest_source_bytes = largest_source_bytes(node, facts);
+    own.is_score = is_score(node, facts);
     const size_t updated = node.op == Op::While ? node.operands.size() : updated_operands(node);
     for (const Value operand : std::span(node.operands).first(updated)) {
       int& overwritten_at = facts.nodes[unshaped(operand).node->id].overwritten_at;

@@ -18,6 +18,7 @@ struct NodeFacts {
   // The largest array that it is made from by ops that are cheap to repeat. The differences between all pairs of
   // points, and any function of them, are far larger than that.
   double largest_source_bytes = 0;
+  bool is_score = false;         // It lies between a Scores and an Attention.
   int overwritten_at = INT_MAX;  // The position of the first node that would update it in place.
 };
 

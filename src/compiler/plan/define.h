@@ -39,7 +39,8 @@ void define_update(Context& context, const Node& node, RootDefinition& root);
 // Runs as a step of its own, on operands in memory.
 inline bool is_opaque(Op op) { return op == Op::While || op == Op::Case || op == Op::CustomCall; }
 inline bool is_always_root(Op op) { return op == Op::DynamicUpdateSlice || op == Op::Scatter || op == Op::Scan; }
-inline bool is_contraction(Op op) { return op == Op::DotGeneral || op == Op::Convolution; }
+inline bool is_part_of_attention(Op op) { return op == Op::Scores || op == Op::Attention; }
+inline bool is_contraction(Op op) { return op == Op::DotGeneral || op == Op::Convolution || is_part_of_attention(op); }
 // How many leading operands a kernel's root updates in place.
 inline size_t updated_operands(const Node& node) {
   return node.op == Op::DynamicUpdateSlice || node.op == Op::Scatter ? node.types.size() : 0;

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "compiler/graph/ir/dimensions.h"
+#include "compiler/kernel/attention.h"
 #include "compiler/kernel/index.h"
 #include "compiler/plan/define.h"
 #include "compiler/plan/elementwise.h"
@@ -37,10 +38,23 @@ Ints reduced_shape(const Node& node) {
   switch (node.op) {
     case Op::Reduce: return pick(node.operands[0].shape(), sorted(attributes.ints("dimensions")));
     case Op::ReduceWindow: return attributes.ints("window_dimensions");
+    case Op::Scores:
+    case Op::Attention:
     case Op::DotGeneral: return pick(node.operands[0].shape(), attributes.ints("lhs_contracting_dimensions"));
     case Op::Convolution: return pick(node.operands[1].shape(), convolution_walk(node));
     default: return {};
   }
+}
+
+// A point that runs over `shape`, and its variables.
+std::pair<Exprs, Exprs> new_point(Context& context, const Ints& shape) {
+  Exprs point;
+  Exprs vars;
+  for (int64_t size : shape) {
+    point.push_back(size == 1 ? context.pool().index(0) : context.new_var(size));
+    if (size != 1) vars.push_back(point.back());
+  }
+  return {point, vars};
 }
 
 // Combines the terms by `op`, or by the node's region if that is Kind::Const. `inits` may be empty for an `op`.
@@ -59,12 +73,7 @@ Exprs combine(Context& context, const Node& node, Kind op, Exprs inits, const Te
     return inits;
   }
 
-  Exprs point;
-  Exprs vars;
-  for (int64_t size : shape) {
-    point.push_back(size == 1 ? pool.index(0) : context.new_var(size));
-    if (size != 1) vars.push_back(point.back());
-  }
+  const auto [point, vars] = new_point(context, shape);
   const Exprs values = terms(point);
   if (inits.empty()) inits = {values[0].like(0)};
   Exprs combined;
@@ -146,7 +155,7 @@ std::pair<Exprs, Exprs> dot_places(const Node& node, const Exprs& indices, const
     return interleave(node.operands[side].shape().size(), dimensions, fixed, indices, next);
   };
   const Exprs lhs = place(0, "lhs");
-  return {lhs, place(1, "rhs")};
+  return {lhs, node.operands.size() > 1 ? place(1, "rhs") : Exprs()};
 }
 
 // The optimiser has turned padding and input dilation into a Pad.
@@ -184,7 +193,7 @@ Exprs define_contraction(Context& context, const Node& node, const Exprs& indice
   const DType dtype = node.type().dtype;
   return combine(context, node, combiner_kind(Op::Add, dtype), {}, [&](const Exprs& point) -> Exprs {
     const auto [lhs, rhs] =
-        node.op == Op::DotGeneral ? dot_places(node, indices, point) : convolution_places(node, indices, point);
+        node.op == Op::Convolution ? convolution_places(node, indices, point) : dot_places(node, indices, point);
     const Expr a = context.element(node.operands[0], lhs);
     const Expr b = context.element(node.operands[1], rhs);
     const Kind times = has_narrow_operands(node) ? Kind::WideMul : combiner_kind(Op::Multiply, dtype);
@@ -192,11 +201,23 @@ Exprs define_contraction(Context& context, const Node& node, const Exprs& indice
   });
 }
 
+Exprs define_attention(Context& context, const Node& node, const Exprs& indices) {
+  const auto [point, keys] = new_point(context, reduced_shape(node));
+  const auto [in_scores, in_values] = dot_places(node, indices, point);
+  const Expr score = context.element(node.operands[0], in_scores);
+  const Expr value =
+      node.operands.size() > 1 ? cast(context.element(node.operands[1], in_values), kernel::Scalar::F32) : Expr();
+  const kernel::Scalar weight_type = scalar_of(static_cast<DType>(node.attributes.integer("weight_type")));
+  const Exprs totals = reduce_attention(keys, score, value, node.attributes.flag("softmax"), weight_type);
+  return apply_region(context, node.regions[0], totals);
+}
+
 }  // namespace
 
 int64_t reduced_points(const Node& node) { return product(reduced_shape(node)); }
 
 bool is_gemm(const Node& node) {
+  if (is_part_of_attention(node.op)) return true;
   const double products = static_cast<double>(node.type().size()) * static_cast<double>(reduced_points(node));
   if (node.op == Op::DotGeneral) {
     const int64_t larger = std::max(node.operands[0].type().size(), node.operands[1].type().size());
@@ -208,6 +229,7 @@ bool is_gemm(const Node& node) {
 }
 
 Exprs define_reduction(Context& context, const Node& node, const Exprs& indices) {
+  if (node.op == Op::Attention) return define_attention(context, node, indices);
   return is_contraction(node.op) ? define_contraction(context, node, indices) : define_reduce(context, node, indices);
 }
 

@@ -34,6 +34,7 @@ constexpr double kCheapScalarCost = 6;  // Operations that cost less without vec
 constexpr double kUncachedBytes = 1 << 20;
 constexpr double kExpansion = 16;        // From a node's sources to the node, for it to count as a function of pairs.
 constexpr double kMostRecomputed = 400;  // Operations for each of its elements.
+constexpr double kMostMaskCost = 40;     // The same for a mask or bias of attention.
 constexpr int64_t kWorthNotCopying = 1024;  // Bytes.
 
 // A kernel in the making.
@@ -47,6 +48,7 @@ struct Group {
   double size = 0;
   bool reduces = false;
   bool contracts = false;
+  bool attends = false;
   std::vector<int64_t> extents;
 };
 
@@ -59,6 +61,7 @@ struct Use {
   bool whole = false;   // Each point of the kernel wants a different element, and each element is wanted.
   bool direct = false;  // It is an operand that a GEMM reads straight from memory.
   bool packed = false;  // It feeds a PackedOperand.
+  bool scores = false;  // It feeds the scores of an Attention, and not by way of a product.
 };
 
 // An operand that a contraction computes on its way into fast memory.
@@ -111,7 +114,9 @@ class Fuser final : public Context {
     use.evaluations = std::min(current_.evaluations, evaluations(*use.group, indices));
     use.whole = current_.whole && value == whole_operand_;
     use.direct &= !indices.empty();
-    if (const auto packed = std::ranges::find(packed_, value, &PackedOperand::value); packed != packed_.end()) {
+    if (value == scores_operand_) {
+      use.scores = true;
+    } else if (const auto packed = std::ranges::find(packed_, value, &PackedOperand::value); packed != packed_.end()) {
       use.evaluations = std::min(use.evaluations, packed->evaluations);
       use.packed = true;
     } else if (in_gemm_) {
@@ -181,6 +186,7 @@ class Fuser final : public Context {
       old->whole |= use.whole;
       old->packed |= use.packed;
       old->direct |= use.direct;
+      old->scores |= use.scores;
       return;
     }
     uses.push_back(use);
@@ -230,6 +236,7 @@ class Fuser final : public Context {
   }
 
   static bool is_large_contraction(const Node& node) {
+    if (is_part_of_attention(node.op)) return true;
     const int64_t points = reduced_points(node);
     return is_contraction(node.op) && points > kUnrolledReduction &&
            static_cast<double>(points) * static_cast<double>(node.type().size()) > kSmallContraction;
@@ -287,7 +294,7 @@ class Fuser final : public Context {
       const Group& group = *use.group;
       const bool in_reduction = (vars_of(*use.indices) >> group.axis_count).any();
       const bool has_room = std::ssize(group.trips) - group.axis_count <= kReductionVarLimit;
-      if (!in_reduction || !has_room || use.packed || !fits(node, use)) return false;
+      if (!in_reduction || !has_room || use.packed || use.scores || !fits(node, use)) return false;
       evaluations += use.evaluations;
       repeated = std::max(repeated, use.repeated);
     }
@@ -295,11 +302,29 @@ class Fuser final : public Context {
     return (copies - 1) * facts.cost + repeated <= kMostRecomputed;
   }
 
+  // Whether the node is a cheap function of positions, such as a causal mask, that attention applies to its scores.
+  // However many heads share it, storing it would make the memory quadratic and hide which tiles can be skipped.
+  bool is_computed_mask(const Node& node, const std::vector<Use>& uses) const {
+    const NodeFacts& facts = facts_[&node];
+    const bool is_pointwise = node.op == Op::Iota || info(node.op).kind == OpKind::Elementwise;
+    return is_pointwise && std::ranges::any_of(uses, &Use::scores) && facts.cost <= kMostMaskCost &&
+           kExpansion * facts.source_bytes <= static_cast<double>(node.type().bytes()) &&
+           std::ranges::all_of(uses, has_room_for_view);
+  }
+
+  // Whether the node only widens an operand of attention. Each kernel of a gradient does better to read the narrow one.
+  static bool is_widened_for_attention(const Node& node, const std::vector<Use>& uses) {
+    return node.op == Op::Convert && has_narrow_operands(node) &&
+           std::ranges::all_of(uses, [](const Use& use) { return use.packed && use.group->attends; });
+  }
+
   // The central decision: whether each user computes the node for itself, or it goes to memory.
   bool should_inline(const Node& node, const std::vector<Use>& uses) const {
+    if (facts_[&node].is_score) return true;
     if (makes_indices_too_deep(node, uses)) return false;
     if (is_free(node)) return !is_gathered_again(node, uses) && std::ranges::all_of(uses, has_room_for_view);
     if (std::ranges::any_of(uses, &Use::direct)) return false;
+    if (is_computed_mask(node, uses) || is_widened_for_attention(node, uses)) return true;
     if (is_better_recomputed(node, uses)) return true;
     if (reduced_points(node) > kUnrolledReduction) return uses.size() == 1 && can_fuse_reduction(node, uses[0]);
 
@@ -443,6 +468,7 @@ class Fuser final : public Context {
   void begin(const Use& use, Value whole_operand) {
     current_ = use;
     whole_operand_ = whole_operand;
+    scores_operand_ = {};
     packed_.clear();
     in_gemm_ = false;
   }
@@ -464,15 +490,25 @@ class Fuser final : public Context {
       in_gemm_ = is_gemm(node);
       choose_packed_operands(node);
     }
+    if (is_part_of_attention(node.op)) current_.scores = false;
+    if (node.op == Op::Attention) {
+      group.attends = true;
+      // The columns of a row share its scores.
+      scores_operand_ = node.operands[0];
+      const int64_t rows = scores_operand_.type().size() / reduced_points(node);
+      current_.evaluations = std::min(current_.evaluations, static_cast<double>(rows));
+    }
     define(*this, node, *use.indices);
   }
 
   // An operand that is widened or padded is better computed on its way into fast memory than written out in full.
   void choose_packed_operands(const Node& node) {
-    if (node.operands[0] == node.operands[1]) return;
-    const bool packs_both = in_gemm_ && target_.computed_gemm_operands == 2;
+    const bool attends = is_part_of_attention(node.op);
+    if (!attends && node.operands[0] == node.operands[1]) return;
+    const bool packs_both = attends || (in_gemm_ && target_.computed_gemm_operands == 2);
     if (!packs_both && node.op != Op::DotGeneral) return;
-    const Value larger = node.operands[node.operands[0].type().size() > node.operands[1].type().size() ? 0 : 1];
+    const Value larger =
+        node.operands[0].type().size() > node.operands.back().type().size() ? node.operands[0] : node.operands.back();
     // Its sources must be no larger than it, as a share of its bytes. With a choice of one, they must be much smaller.
     const double most_read = packs_both || has_narrow_operands(node) ? 1 : 0.8;
     const double products = static_cast<double>(node.type().size()) * static_cast<double>(reduced_points(node));
@@ -482,7 +518,9 @@ class Fuser final : public Context {
       if ((!packs_both && operand != larger) || facts.region == nullptr) continue;
       if (facts.source_bytes > most_read * static_cast<double>(operand.type().bytes())) continue;
       const auto size = static_cast<double>(operand.type().size());
-      packed_.push_back({operand, std::max(size, products / target_.tuning.operand_reuse)});
+      const double reuse =
+          attends ? static_cast<double>(target_.tuning.attention.tile_rows) : target_.tuning.operand_reuse;
+      packed_.push_back({operand, std::max(size, products / reuse)});
     }
   }
 
@@ -496,6 +534,7 @@ class Fuser final : public Context {
 
   Use current_{};
   Value whole_operand_;
+  Value scores_operand_;
   bool in_gemm_ = false;
   std::vector<PackedOperand> packed_;
 };

@@ -76,6 +76,21 @@ Expr known_element(const Task& task, int buffer, int64_t position) {
   return literal_element(*task.kernel->pool, *literal, binding.offset / byte_width(binding.value.dtype()) + position);
 }
 
+// The element of a constant that counts in equal steps, as a folded arange does, as arithmetic on its position; or
+// null.
+Expr counted_element(const Literal& literal, Expr position) {
+  constexpr int64_t kLargest = int64_t{1} << 30;
+  const Type& type = literal.type();
+  if ((type.dtype != DType::I32 && type.dtype != DType::I64) || literal.is_splat()) return {};
+  const auto is_small = [&](int64_t i) { return literal.integer(i) > -kLargest && literal.integer(i) < kLargest; };
+  if (!is_small(0) || !is_small(1)) return {};
+  const int64_t step = literal.integer(1) - literal.integer(0);
+  for (int64_t i = 2; i < type.size(); ++i) {
+    if (!is_small(i) || literal.integer(i) != literal.integer(i - 1) + step) return {};
+  }
+  return from_index(position * step + literal.integer(0), scalar_of(type.dtype));
+}
+
 class KernelBuilder final : public Context {
  public:
   KernelBuilder(const Fusion& fusion, const Aliases& aliases, Task& task)
@@ -134,6 +149,7 @@ class KernelBuilder final : public Context {
     std::vector<uint32_t> key = {static_cast<uint32_t>(node.id)};
     for (Expr index : indices) key.push_back(index->id);
     Exprs& results = computed_[std::move(key)];
+    attends_ |= node.op == Op::Attention;
     if (results.empty()) results = define(*this, node, indices);
     return results[value.index];
   }
@@ -150,6 +166,9 @@ class KernelBuilder final : public Context {
         in_range(position, value.type().size()).is_constant(1)) {
       return literal_element(pool(), value.node->attributes.literal("value"), position->imm);
     }
+    // Index arithmetic shows which tiles a mask hides.
+    const Literal* literal = attends_ ? constant_of(value) : nullptr;
+    if (const Expr counted = literal != nullptr ? counted_element(*literal, position) : Expr()) return counted;
     return load_element(buffer_of(value), value.type(), position, false);
   }
 
@@ -167,6 +186,7 @@ class KernelBuilder final : public Context {
   Task& task_;
   kernel::Kernel& kernel_;
   std::map<std::vector<uint32_t>, Exprs> computed_;
+  bool attends_ = false;
 };
 
 class Lowering {

@@ -55,6 +55,12 @@ constexpr Tuning kCpuTuning = {
     .busy_scan_lines = 0,
     .busy_invocations = 0,
     .bf16_dot_speedup = 1,
+    // Measured on Ice Lake. Below these sizes a chain keeps the scores in cache, with fewer operations.
+    .attention = {.least_rows = 32,
+                  .least_keys = 64,
+                  .most_depth = 256,
+                  .least_bytes = int64_t{1} << 18,
+                  .least_recomputed_bytes = int64_t{128} << 20},
 };
 
 // Measured on two cores of Zen 3, Zen 4 and Zen 5.

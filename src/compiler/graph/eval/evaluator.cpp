@@ -93,6 +93,8 @@ class Evaluator {
       case Op::Scan:
       case Op::SelectAndScatter:
       case Op::DotGeneral:
+      case Op::Scores:
+      case Op::Attention:
       case Op::Convolution: return evaluate_reduction(node, operands, call);
       case Op::While: {
         std::vector<Tensor> state = copies(operands);

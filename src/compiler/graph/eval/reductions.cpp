@@ -1,5 +1,7 @@
 // Reductions, windows, scans and contractions.
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <optional>
 
 #include "compiler/graph/eval/scalar.h"
@@ -242,6 +244,56 @@ Tensor convolution(const Node& node, const Tensor& input, const Tensor& kernel) 
   });
 }
 
+// In two passes over each row, in f64, and with weights that are not rounded.
+std::vector<Tensor> attention(const Node& node, const Operands& operands, const ScalarCall& call) {
+  const Tensor& scores = *operands[0];
+  const bool has_softmax = node.attributes.flag("softmax");
+  const Ints batch = ints_or(node, "lhs_batching_dimensions");
+  const Ints keys = ints_or(node, "lhs_contracting_dimensions");
+  const Ints rows = other_dimensions(scores.shape.size(), concatenated(batch, keys));
+  const Ints value_batch = ints_or(node, "rhs_batching_dimensions");
+  const Ints value_keys = ints_or(node, "rhs_contracting_dimensions");
+  const Tensor* values = operands.size() > 1 ? operands[1] : nullptr;
+  const size_t value_rank = values != nullptr ? values->shape.size() : 0;
+  const Ints columns = other_dimensions(value_rank, concatenated(value_batch, value_keys));
+  const auto real = [](const Tensor& x, const Ints& at) {
+    return std::bit_cast<double>(convert(x.dtype, DType::F64, x[at]));
+  };
+  const auto single = [](double x) { return convert(DType::F64, DType::F32, std::bit_cast<Bits>(x)); };
+
+  std::vector<Tensor> results = blank_results(node);
+  Ints in_scores(scores.shape.size());
+  Ints in_values(value_rank);
+  for_each_index(results[0].shape, [&](const Ints& index) {
+    place(in_scores, concatenated(batch, rows), index);
+    place(in_values, value_batch, index);
+    place(in_values, columns, index, batch.size() + rows.size());
+    const auto for_each_key = [&](const auto& visit) {
+      for_each_index(pick(scores.shape, keys), [&](const Ints& key) {
+        place(in_scores, keys, key);
+        place(in_values, value_keys, key);
+        visit(real(scores, in_scores));
+      });
+    };
+    double maximum = -HUGE_VAL;
+    for_each_key([&](double score) { maximum = score > maximum || std::isnan(score) ? score : maximum; });
+    double sum = 0;
+    double weighted = 0;
+    for_each_key([&](double score) {
+      const double weight = has_softmax ? std::exp(score - (maximum == -HUGE_VAL ? 0 : maximum)) : score;
+      sum += weight;
+      if (values != nullptr) weighted += weight * real(*values, in_values);
+    });
+
+    std::vector<Bits> totals = {single(sum)};
+    if (has_softmax) totals.insert(totals.begin(), single(maximum));
+    if (values != nullptr) totals.push_back(single(weighted));
+    const std::vector<Bits> elements = call(node.regions[0], totals);
+    for (size_t i = 0; i < results.size(); ++i) results[i][index] = elements[i];
+  });
+  return results;
+}
+
 }  // namespace
 
 std::vector<Tensor> evaluate_reduction(const Node& node, const Operands& operands, const ScalarCall& call) {
@@ -250,6 +302,8 @@ std::vector<Tensor> evaluate_reduction(const Node& node, const Operands& operand
     case Op::ReduceWindow: return reduce_window(node, operands, call);
     case Op::Scan: return scan(node, operands, call);
     case Op::SelectAndScatter: return {select_and_scatter(node, operands, call)};
+    case Op::Attention: return attention(node, operands, call);
+    case Op::Scores:
     case Op::DotGeneral: return {dot_general(node, *operands[0], *operands[1])};
     case Op::Convolution: return {convolution(node, *operands[0], *operands[1])};
     default: fail_at(node, ErrorKind::Internal, "this is not a reduction");

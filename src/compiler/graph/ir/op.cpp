@@ -140,6 +140,9 @@ std::vector<OpInfo> make_table() {
     {Op::Materialize, "canter.materialize", View, 1},
     {Op::Undefined, "canter.undefined", Source, 0},
     {Op::Scan, "canter.scan", Other, kAny, kTensors, {integer("dimension"), flag("reverse")}, kAny, 1},
+    {Op::Scores, "canter.scores", Other, 2, kFloats, dot},
+    {Op::Attention, "canter.attention", Other, kAny, kFloats,
+     dot + AttributeList{flag("softmax"), integer("weight_type")}, kAny, 1},
     {Op::Unpack, "canter.unpack", Other, 1, kIntegers},
 
     {Op::AfterAll, "after_all", Other, kAny, kTokens},

@@ -26,6 +26,11 @@ enum class Op : uint8_t {
   Materialize,  // Its operand, in memory in row-major order and not fused into its users.
   Undefined,    // An array with any contents.
   Scan,         // Running reduction of n operands from n scalars along "dimension", backwards if "reverse".
+  Scores,       // A DotGeneral that is never stored. Elementwise ops and views lead from it to Attentions.
+  // Reduces scores along their contracting dimensions, with the dimension numbers of a DotGeneral by the values, if it
+  // has those as a second operand. kernel/attention.h defines the maximum (only with "softmax"), the sum and the
+  // weighted sum (only with values). Its region makes each element of its results from these.
+  Attention,
   Unpack,       // The i4 or u4 tensor that a flat u8 tensor holds two to a byte.
 
   // Decomposed by the passes.

@@ -34,6 +34,7 @@ void optimize(Module& module, const Target& target, Dump& dump) {
     }
   };
   const auto widen = [&](Module& it) { widen_accumulation(it, target); };
+  const auto attend = [&](Module& it) { fuse_attention(it, target.tuning.attention); };
   const int64_t busy_lines = target.tuning.busy_scan_lines;
   const auto block_scans = [&](Module& it) { block_scans_of_few_lines(it, busy_lines); };
 
@@ -48,6 +49,7 @@ void optimize(Module& module, const Target& target, Dump& dump) {
       {"find-arg-extremes", find_arg_extremes, {Reduce}},
       {"lower-select-and-scatter", lower_select_and_scatter, {SelectAndScatter}},
       {"widen-accumulation", widen, {DotGeneral, Convolution, Reduce, ReduceWindow, Scan, Scatter}},
+      {"fuse-attention", attend, {Exponential}, target.tuning.attention.least_rows > 0},
       {"block-formula-scans", block_formula_scans, {Scan}},
       {"block-scans", block_scans, {Scan}, busy_lines > 0},
       {"lower-convolutions", lower_convolutions, {Convolution}},

@@ -37,6 +37,10 @@ void lower_select_and_scatter(Module& module);
 // get that type too, unless a dot instruction of the target takes narrower ones.
 void widen_accumulation(Module& module, const Target& target);
 
+// Products whose results pass through an exponential, and are then only reduced along their rows or columns, become
+// Scores, and those reductions become Attentions. Where the weights of one are a softmax, it computes that online.
+void fuse_attention(Module& module, const AttentionTuning& tuning);
+
 // A long Scan by a formula is done in blocks, which round less and run side by side.
 void block_formula_scans(Module& module);
 

@@ -100,6 +100,7 @@ Types apply_rules(const Node& node) {
     case CustomCall: return rules::custom_call(node);
     case Barrier: case Materialize: return types_of(node.operands);
     case Call: case Composite: case ShardingGroup: case Parameter: case Undefined: case Scan: case Unpack:
+    case Scores: case Attention:
       return node.types;
     default: return rules::elementwise(node);
   }

@@ -1,0 +1,498 @@
+// schedule_attention(): FlashAttention on the GEMM's microkernel. Both products are transposed, so that vectors run
+// across the queries. Softmax then needs no shuffles, and its weights are already the panel of the second product.
+//
+//   parallel for each batch, block of queries:
+//     pack the queries into panels
+//     for each block of keys that the mask leaves:
+//       copy the keys and the values as f32, computing their fused producers
+//       for each panel that sees any of them:
+//         scores[key, query] = keys * panel                       // Microkernel.
+//         raise each query's maximum, and decay its totals to suit
+//         weights = exp(score - maximum), in place
+//         weighted[column, query] += values * weights             // Microkernel.
+//     if the masked keys turn out to matter, do all that again with every key
+//     run the epilogue
+#include "compiler/kernel/attention.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "compiler/cpu/microkernels.h"
+#include "compiler/cpu/panel.h"
+#include "compiler/cpu/schedule.h"
+#include "compiler/cpu/vector_cost.h"
+#include "compiler/kernel/index.h"
+#include "compiler/kernel/math.h"
+#include "support/dtype.h"
+
+namespace canter::cpu {
+namespace {
+
+using kernel::Attention;
+using kernel::ceil_div;
+using kernel::extents_of;
+using kernel::Kernel;
+using kernel::max_index;
+using kernel::min_index;
+using kernel::round_up;
+using kernel::Stores;
+using kernel::Substitution;
+
+constexpr Scalar kF32 = Scalar::F32;
+constexpr int64_t kWholeTiles = 24;   // Rows. Register tiles have 6 or 8.
+constexpr int64_t kBlockKeys = 96;    // Their scores for one panel take 24 KiB, and so stay in L1.
+constexpr int64_t kMostPanels = 8;    // In a task. They share the copying of each block of keys.
+constexpr int64_t kFewestTasks = 32;  // Tasks get fewer panels, to make this many.
+constexpr int64_t kRowPadding = 16;   // Elements. It keeps rows of 2^n bytes from falling into a few sets of the cache.
+constexpr int kMostUnrolledCode = 320;  // Instructions.
+
+// A block of keys or of values in scratch: one element for each key, and each point of `vars`.
+struct Operand {
+  Expr element;
+  Exprs vars;
+  int64_t length;      // The points of `vars`.
+  bool is_transposed;  // Neighbouring keys lie together, as they do in its source.
+  int64_t key_stride, element_stride;
+  int buffer;
+  int key_offsets, element_offsets;  // The microkernel's tables.
+};
+
+// A product of keys and queries.
+struct Product {
+  Attention::Product source;
+  Operand keys;
+  int panels;
+  int64_t panel_size;  // In elements.
+  int scores;
+};
+
+class AttentionBuilder {
+ public:
+  AttentionBuilder(const Kernel& kernel, const Attention& attention, const Target& target)
+      : kernel_(kernel),
+        attention_(attention),
+        target_(target),
+        pool_(*kernel.pool),
+        procedure_(kernel.pool, kernel.buffer_count, {"attention"}),
+        lanes_(target.lanes(kF32)),
+        key_(attention.k.back()) {}
+
+  Procedure build() && {
+    const Expr task = cut_tasks();
+    allocate();
+
+    Block body;
+    for (const auto& [var, value] : outer_) body.push_back(let(var, value));
+    for (const Product& product : products_) append(body, write_tables(product.keys));
+    if (values_) append(body, write_tables(*values_));
+    for (const Product& product : products_) append(body, pack_queries(product));
+    append(body, attend());
+    body.push_back(scope(finish()));
+    procedure_.body = {procedure_.for_tasks(task, std::move(body))};
+    return std::move(procedure_);
+  }
+
+ private:
+  // Vectors run along the longest axis of m. Its other axes are treated as the batch.
+  Expr cut_tasks() {
+    Exprs outer = attention_.batch;
+    query_ = attention_.m.empty() ? pool_.fresh_var(1) : std::ranges::max(attention_.m, {}, &Expr::extent);
+    std::ranges::remove_copy(attention_.m, std::back_inserter(outer), query_);
+    const auto needed_vectors = static_cast<unsigned>(ceil_div(query_.extent(), lanes_));
+    vectors_ = std::min(most_panel_vectors(target_), static_cast<int>(std::bit_ceil(needed_vectors)));
+    width_ = int64_t{vectors_} * lanes_;
+    tile_ = tile_rows(target_, vectors_);
+
+    Config& config = procedure_.configs[0];
+    Ints counts = extents_of(outer);
+    const int64_t all_panels = ceil_div(query_.extent(), width_);
+    const int64_t most_panels = std::clamp<int64_t>(all_panels * product(counts) / kFewestTasks, 1, kMostPanels);
+    panels_ =
+        config.choose(target_, "panels", ceil_div(all_panels, ceil_div(all_panels, most_panels)), {1, all_panels});
+    const int64_t block_keys = config.choose(target_, "block_keys", kBlockKeys, {kWholeTiles, kMostBlockK / 2});
+    block_keys_ = round_up(std::min(block_keys, key_.extent()), kWholeTiles);
+
+    counts.push_back(ceil_div(all_panels, panels_));
+    const Expr task = loop_var(pool_, product(counts));
+    const Exprs digits = kernel::unflatten(task, counts);
+    for (size_t i = 0; i < outer.size(); ++i) outer_.emplace_back(outer[i], digits[i]);
+    first_query_ = digits.back() * (panels_ * width_);
+    return task;
+  }
+
+  int add_floats(int64_t count) { return procedure_.add_scratch(count * bytes_of(kF32)); }
+  int add_indices(int64_t count) { return procedure_.add_scratch(count * bytes_of(Scalar::I64)); }
+
+  Operand add_operand(Expr element, const Exprs& vars) {
+    const int64_t length = product(extents_of(vars));
+    const bool is_transposed =
+        vars.empty() || packing_cost(element, key_, lanes_) < packing_cost(element, vars.back(), lanes_) / 2;
+    const int64_t pitch = round_up(is_transposed ? block_keys_ : length, kRowPadding) + kRowPadding;
+    return {.element = cast(element, kF32),
+            .vars = vars,
+            .length = length,
+            .is_transposed = is_transposed,
+            .key_stride = is_transposed ? 1 : pitch,
+            .element_stride = is_transposed ? pitch : 1,
+            .buffer = add_floats(pitch * (is_transposed ? length : block_keys_)),
+            .key_offsets = add_indices(block_keys_),
+            .element_offsets = add_indices(round_up(length, tile_))};
+  }
+
+  void allocate() {
+    for (const Attention::Product& source : attention_.products) {
+      const Operand keys = add_operand(source.rhs, source.depth);
+      const int64_t panel_size = round_up(keys.length, lanes_) * width_;
+      products_.push_back(
+          {source, keys, add_floats(panels_ * panel_size), panel_size, add_floats(block_keys_ * width_)});
+    }
+    if (attention_.value) {
+      values_ = add_operand(attention_.value, attention_.n);
+      weighted_size_ = round_up(values_->length, tile_) * width_;
+      weighted_ = add_floats(panels_ * weighted_size_);
+    }
+    maxima_ = add_floats(panels_ * width_);
+    sums_ = add_floats(panels_ * width_);
+    shifts_ = add_floats(width_);
+    decays_ = add_floats(width_);
+    block_sums_ = add_floats(width_);
+    header_ = add_indices(kHeaderFields);
+  }
+
+  kernel::Store store(int buffer, Expr index, Expr value) const {
+    return {buffer, index, value->type == Scalar::Index ? from_index(value, Scalar::I64) : value, pool_.boolean(true)};
+  }
+
+  // An element of scratch that the same loops write, and one that they leave alone.
+  static Expr changing(int buffer, Expr index) { return load(buffer, kF32, kAnySize, index, true); }
+  static Expr settled(int buffer, Expr index) { return load(buffer, kF32, kAnySize, index); }
+
+  Block fill(int buffer, int64_t count, double value) const {
+    const Expr position = pool_.fresh_var(count);
+    return build_nest(target_, {{position, lanes_}}, {store(buffer, position, pool_.real(kF32, value))}).loops();
+  }
+
+  // One step for each vector of a panel's row, several at a time if they are short.
+  Nest across_panel(Expr column, const Stores& stores) const {
+    int copies = std::min(vectors_, 4);
+    while (copies > 1 && copies * code_size(roots_of(stores)) > kMostUnrolledCode) copies /= 2;
+    return build_nest(target_, {{column, lanes_, copies}}, stores);
+  }
+
+  // The last panel may reach past the last query. Such lanes compute on whatever their loads give, and are not stored.
+  Expr query_at(Expr panel, Expr column) const { return first_query_ + panel * width_ + column; }
+
+  Block write_tables(const Operand& operand) const {
+    const Expr key = pool_.fresh_var(block_keys_);
+    const Expr element = pool_.fresh_var(round_up(operand.length, tile_));
+    const Expr element_offset = min_index(element, operand.length - 1) * operand.element_stride;
+    Block block = for_all(key, {{.stores = {store(operand.key_offsets, key, key * operand.key_stride)}}});
+    append(block, for_all(element, {{.stores = {store(operand.element_offsets, element, element_offset)}}}));
+    return block;
+  }
+
+  Block pack_queries(const Product& product) {
+    const Exprs& depth = product.source.depth;
+    const Expr number = loop_var(pool_, panels_);
+    Panel panel = {.buffer = product.panels,
+                   .vectors = vectors_,
+                   .width = width_,
+                   .step = kernel::flatten(pool_, depth, extents_of(depth)),
+                   .steps = product.keys.length,
+                   .start = number * product.panel_size};
+    for (Expr var : depth) panel.k_loops.push_back({var});
+    const Expr lhs = cast(product.source.lhs, kF32);
+    const auto element = [&](Expr column) { return Substitution(query_, query_at(number, column))(lhs); };
+    const bool transposes = packing_cost(lhs, depth.back(), lanes_) + kTransposing < packing_cost(lhs, query_, lanes_);
+    return for_all(
+        number, transposes ? pack_by_k(procedure_, target_, panel, element) : pack_by_columns(target_, panel, element));
+  }
+
+  Block copy_block(const Operand& operand, Expr first_key) const {
+    const Expr row = pool_.fresh_var(block_keys_);
+    const Expr key = operand.is_transposed ? first_key + row : min_index(first_key + row, key_.extent() - 1);
+    const Expr element = Substitution(key_, key)(operand.element);
+    std::vector<Loop> loops;
+    for (Expr var : operand.vars) loops.push_back({var});
+    loops.insert(operand.is_transposed ? loops.end() : loops.begin(), {row});
+    Loop& inner = loops.back();
+    inner.lanes = lanes_within(target_, lanes_, inner.var.extent());
+    if (inner.var.extent() % (int64_t{4} * inner.lanes) == 0 && kernel::code_size({element}) <= 8) inner.copies = 4;
+    const Expr position = kernel::flatten(pool_, operand.vars, extents_of(operand.vars));
+    const Expr index = row * operand.key_stride + position * operand.element_stride;
+    return build_nest(target_, loops, {store(operand.buffer, index, element)}).loops();
+  }
+
+  kernel::VisibleKeys visible_from(Expr first_query, int64_t queries) const {
+    return visible_keys(attention_,
+                        {{query_, first_query, min_index(first_query + (queries - 1), query_.extent() - 1)}});
+  }
+
+  // The second attempt, which is rare, visits every key.
+  Block attend() {
+    const Expr can_skip = visible_from(first_query_, panels_ * width_).can_skip;
+    if (can_skip.is_constant(1)) return visit_keys(pool_.index(0));
+
+    const Expr attempt = pool_.fresh_var(2);
+    const int flag = add_indices(1);
+    const Expr zero = pool_.index(0);
+    const Expr has_failed = unequal(load(flag, Scalar::I32, 1, zero, true), pool_.constant(Scalar::I32, 0));
+    Block body = visit_keys(attempt);
+    body.push_back(scope(build_nest(target_, {}, {store(flag, zero, fails_anywhere(can_skip))}).loops()));
+    return for_all(attempt, {if_then(in_range(attempt, 1) | has_failed, std::move(body))});
+  }
+
+  // An I32 that is not 0 if the condition fails for any of the task's queries, or any key.
+  Expr fails_anywhere(Expr condition) const {
+    const Expr row = pool_.fresh_var(std::min(panels_ * width_, query_.extent()));
+    Substitution locate(query_, first_query_ + row);
+    if (attention_.maximum) locate.set(attention_.maximum, settled(maxima_, row));
+    Expr fails = ~locate(condition);
+    if (fails.uses(row)) fails = fails & in_range(first_query_ + row, query_.extent());
+
+    Exprs vars = attention_.k;
+    vars.push_back(row);
+    std::erase_if(vars, [&](Expr var) { return !fails.uses(var); });
+    const Expr count = unsigned_cast(fails, Scalar::I32);
+    return vars.empty() ? count : result(reduce(Kind::Or, vars, {count.like(0)}, {count}), 0, Scalar::I32);
+  }
+
+  // The keys that some queries visit, as a range. `sees_all` is 0 or 1.
+  std::pair<Expr, Expr> key_range(Expr first_query, int64_t queries, Expr sees_all) const {
+    const kernel::VisibleKeys visible = visible_from(first_query, queries);
+    const Expr all = sees_all * key_.extent();
+    return {min_index(visible.begin, -all + key_.extent()), max_index(visible.end, all)};
+  }
+
+  Block visit_keys(Expr sees_all) {
+    Block body;
+    if (attention_.maximum) append(body, fill(maxima_, panels_ * width_, -HUGE_VAL));
+    if (attention_.sum) append(body, fill(sums_, panels_ * width_, 0));
+    if (values_) append(body, fill(weighted_, panels_ * weighted_size_, 0));
+
+    const Expr block = pool_.fresh_var(ceil_div(key_.extent(), block_keys_));
+    const Expr first_key = block * block_keys_;
+    Block each_block;
+    for (const Product& product : products_) append(each_block, copy_block(product.keys, first_key));
+    if (values_) append(each_block, copy_block(*values_, first_key));
+
+    // A panel's keys start on a whole tile, so that no tile reaches past the block.
+    const Expr panel = loop_var(pool_, panels_);
+    const auto [begin, end] = key_range(query_at(panel, pool_.index(0)), width_, sees_all);
+    const Expr skipped = floor_div(kernel::clamp_index(begin - first_key, 0, block_keys_ - 1), tile_) * tile_;
+    const Expr count = kernel::clamp_index(end - first_key, 0, block_keys_) - skipped;
+    const Expr has_work = in_range(count - 1, block_keys_) &
+                          in_range(begin - first_key + key_.extent(), key_.extent() + block_keys_) &
+                          in_range(query_at(panel, pool_.index(0)), query_.extent());
+    append(each_block,
+           for_all(panel, {if_then(has_work, step({panel, first_key, skipped, max_index(count, pool_.index(1))}))}));
+
+    const auto [first, last] = key_range(first_query_, panels_ * width_, sees_all);
+    Block loops = {for_range(block, floor_div(first, block_keys_), floor_div(last + (block_keys_ - 1), block_keys_),
+                             std::move(each_block))};
+    for (size_t i = attention_.k.size() - 1; i-- > 0;) loops = for_all(attention_.k[i], std::move(loops));
+    append(body, std::move(loops));
+    return body;
+  }
+
+  // One panel, and a run of one block's keys.
+  struct Tile {
+    Expr panel;
+    Expr first_key;  // Of the block.
+    Expr skipped;    // The block's keys that come before the run.
+    Expr keys;
+  };
+
+  Block step(const Tile& tile) {
+    Block block;
+    for (const Product& product : products_) {
+      const Operand& keys = product.keys;
+      append(block, multiply({.operand = keys.buffer,
+                              .rows = {keys.key_offsets, Scalar::I64, tile.skipped},
+                              .row_count = tile.keys,
+                              .steps = {keys.element_offsets, Scalar::I64, pool_.index(0)},
+                              .step_count = pool_.index(keys.length),
+                              .panel = {product.panels, kF32, tile.panel * product.panel_size},
+                              .sums = {product.scores, kF32, pool_.index(0)}}));
+    }
+    append(block, weigh(tile));
+    if (!values_) return block;
+    append(block, multiply({.operand = values_->buffer,
+                            .rows = {values_->element_offsets, Scalar::I64, pool_.index(0)},
+                            .row_count = pool_.index(values_->length),
+                            .steps = {values_->key_offsets, Scalar::I64, tile.skipped},
+                            .step_count = tile.keys,
+                            .panel = {products_[0].scores, kF32, pool_.index(0)},
+                            .sums = {weighted_, kF32, tile.panel * weighted_size_},
+                            .adds = true}));
+    return block;
+  }
+
+  // sums[row, column] = the sum over steps of operand[rows[row] + steps[step]] * panel[step, column].
+  struct Multiplication {
+    int operand;
+    Pointer rows;
+    Expr row_count;
+    Pointer steps;
+    Expr step_count;
+    Pointer panel, sums;
+    bool adds = false;  // To what the sums held.
+  };
+
+  Block multiply(const Multiplication& job) {
+    const Expr zero = pool_.index(0);
+    const auto field = [&](HeaderField name, Expr value) { return store(header_, pool_.index(name), value); };
+    // Everything is in cache, so it prefetches one byte that it reads anyway.
+    const Statement header = {.stores = {field(kBlockK, job.step_count), field(kKeep, pool_.index(job.adds ? -1 : 0)),
+                                         field(kAheadShift, pool_.index(63)), field(kAheadEach, zero),
+                                         field(kAheadLast, zero)}};
+    const Pointer operand = {job.operand, kF32, zero};
+    const Statement call = {
+        .form = Statement::Form::Call,
+        .end = floor_div(job.row_count + (tile_ - 1), tile_),
+        .callee = procedure_.add_microkernel({Microkernel::Job::MultiplyTiles, kF32, vectors_}),
+        .pointers = {
+            operand, job.panel, job.sums, job.rows, job.steps, {header_, Scalar::I64, zero}, operand, job.steps}};
+    return {header, call};
+  }
+
+  // The score at a row and a column of the tile. A bias or mask in memory runs along the keys, so `staging` gets the
+  // loops that first transpose its part into scratch.
+  Expr score_at(const Tile& tile, Expr row, Expr column, Block& staging) {
+    const Expr first_key = tile.first_key + tile.skipped;
+    Substitution locate(key_, min_index(first_key + row, key_.extent() - 1));
+    locate.set(query_, query_at(tile.panel, column));
+    for (const Product& product : products_)
+      locate.set(product.source.result, changing(product.scores, row * width_ + column));
+
+    for (Expr node : kernel::post_order({attention_.score}, [](Expr other) { return !other.is(Kind::Reduce); })) {
+      if (!node.is(Kind::Load) || node->reduces || bits_of(node->type) > 32 || !node.uses(query_)) continue;
+      if (stride_of(node[0], key_) != 1) continue;
+      const Expr key = pool_.fresh_var(block_keys_);
+      const int buffer = add_floats(round_up(block_keys_, lanes_) * width_);
+      const Panel panel = {buffer, kF32, vectors_, width_, {{key}}, key, block_keys_, pool_.index(0)};
+      append(staging, pack_by_k(procedure_, target_, panel, [&](Expr at) {
+               Substitution in_tile(key_, first_key + key);
+               in_tile.set(query_, min_index(query_at(tile.panel, at), query_.extent() - 1));
+               return bitcast(unsigned_cast(bits(in_tile(node)), Scalar::I32), kF32);
+             }));
+      const Expr word = bits(changing(buffer, row * width_ + column));
+      locate.set(node, bitcast(cast(word, kernel::integer_of(bits_of(node->type))), node->type));
+    }
+    return locate(attention_.score);
+  }
+
+  // Turns the first product's scores into weights, and brings the totals up to date. Each block's weights are summed
+  // from zero, which rounds less.
+  Block weigh(const Tile& tile) {
+    const Expr row = pool_.fresh_var(block_keys_);
+    const Expr column = pool_.fresh_var(width_);
+    const Expr place = row * width_ + column;
+    const Expr query = tile.panel * width_ + column;
+    const int weights = products_[0].scores;
+    const auto for_each_score = [&](const Stores& stores) {
+      const Nest nest = across_panel(column, stores);
+      return scope(for_all(nest.counters[0], {for_range(row, pool_.index(0), tile.keys, nest.write)}));
+    };
+    const auto for_each_query = [&](const Stores& stores) {
+      return scope(build_nest(target_, {{column, lanes_}}, stores).loops());
+    };
+
+    Block block;
+    Expr weight = score_at(tile, row, column, block);
+    Expr decay = weight.like(1);
+    if (attention_.has_softmax) {
+      const Expr score = weight;
+      const Expr highest = changing(shifts_, column);
+      block.push_back(for_each_query({store(shifts_, column, changing(maxima_, query))}));
+      block.push_back(
+          for_each_score({store(weights, place, score),
+                          store(shifts_, column, select((score > highest) | is_nan(score), score, highest))}));
+
+      const Expr shift = select(equal(highest, score.like(-HUGE_VAL)), score.like(0), highest);
+      block.push_back(for_each_query({store(maxima_, query, highest), store(shifts_, column, shift),
+                                      store(decays_, column, exponential(changing(maxima_, query) - shift))}));
+      weight = exponential(changing(weights, place) - settled(shifts_, column));
+      decay = settled(decays_, column);
+    }
+    if (!attention_.sum) {
+      block.push_back(for_each_score({store(weights, place, weight)}));
+      return block;
+    }
+
+    Stores each_score = {store(block_sums_, column, changing(block_sums_, column) + weight)};
+    if (values_) each_score.push_back(store(weights, place, weight));
+    append(block, fill(block_sums_, width_, 0));
+    block.push_back(for_each_score(each_score));
+    block.push_back(
+        for_each_query({store(sums_, query, changing(sums_, query) * decay + changing(block_sums_, column))}));
+    if (values_) {
+      const Expr element = loop_var(pool_, values_->length);
+      const Expr index = tile.panel * weighted_size_ + element * width_ + column;
+      const Nest nest = across_panel(column, {store(weighted_, index, changing(weighted_, index) * decay)});
+      block.push_back(scope(for_all(nest.counters[0], for_all(element, nest.write))));
+    }
+    return block;
+  }
+
+  static Expr exponential(Expr x) { return math(kernel::MathFunction::Exp, {x}); }
+
+  // The epilogue. Its vectors run along the queries if the result does, and otherwise along the last axis of n.
+  Block finish() const {
+    const Expr panel = loop_var(pool_, panels_);
+    const Expr column = pool_.fresh_var(std::min(width_, query_.extent()));
+    const Expr query = query_at(panel, column);
+    Substitution locate(query_, query);
+    if (attention_.maximum) locate.set(attention_.maximum, settled(maxima_, panel * width_ + column));
+    if (attention_.sum) locate.set(attention_.sum, settled(sums_, panel * width_ + column));
+    if (values_) {
+      const Expr element = kernel::flatten(pool_, attention_.n, extents_of(attention_.n));
+      locate.set(attention_.weighted, settled(weighted_, panel * weighted_size_ + element * width_ + column));
+    }
+    Stores stores = substitute(kernel_.stores, locate);
+    for (kernel::Store& each : stores) each.guard = each.guard & in_range(query, query_.extent());
+
+    const bool by_queries = attention_.n.empty() || stride_of(kernel_.stores[0].index, query_) == 1;
+    std::vector<Loop> loops;
+    for (Expr var : attention_.n) loops.push_back({var});
+    loops.insert(by_queries ? loops.end() : loops.begin(), {column});
+    loops.back().lanes = lanes_within(target_, lanes_, loops.back().var.extent());
+    return for_all(panel, build_nest(target_, loops, stores, {.once = kernel_.in_place}).loops());
+  }
+
+  const Kernel& kernel_;
+  const Attention& attention_;
+  const Target& target_;
+  kernel::Pool& pool_;
+  Procedure procedure_;
+  int lanes_;
+  Expr key_, query_;  // The axes that are cut into blocks and panels.
+
+  int vectors_ = 0;     // Across a panel.
+  int64_t width_ = 0;   // The queries in a panel.
+  int64_t panels_ = 0;  // In a task.
+  int64_t block_keys_ = 0;
+  int tile_ = 0;                              // Rows in a register tile.
+  std::vector<std::pair<Expr, Expr>> outer_;  // The other axes, and their values in this task.
+  Expr first_query_;
+
+  std::vector<Product> products_;
+  std::optional<Operand> values_;
+  int64_t weighted_size_ = 0;                     // For each panel, in elements.
+  int weighted_ = 0, maxima_ = 0, sums_ = 0;      // For each of the task's queries.
+  int shifts_ = 0, decays_ = 0, block_sums_ = 0;  // For each of one panel's.
+  int header_ = 0;
+};
+
+}  // namespace
+
+std::optional<Procedure> schedule_attention(const Kernel& kernel, const Target& target) {
+  const std::optional<Attention> attention = find_attention(kernel);
+  if (!attention) return std::nullopt;
+  const auto fits_panel = [](const Attention::Product& it) { return product(extents_of(it.depth)) <= kMostBlockK; };
+  if (!std::ranges::all_of(attention->products, fits_panel)) return std::nullopt;
+  return AttentionBuilder(kernel, *attention, target).build();
+}
+
+}  // namespace canter::cpu
