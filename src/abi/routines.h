@@ -15,6 +15,12 @@ constexpr std::string_view kSort = "canter.sort";
 // The config is the specification's fft_type followed by the number of dimensions to transform, such as "RFFT2".
 constexpr std::string_view kFft = "canter.fft";
 
+// Only a GPU's back end sees this one, and makes a shader of it. It transforms each row of a matrix forwards. Its
+// operands are the real and imaginary parts, and then those of e^(-2 pi i k / length); its results are the two parts.
+constexpr std::string_view kRowFft = "canter.row_fft";
+constexpr int64_t kRowFftLargestRadix = 16;  // The length has no larger prime factor.
+constexpr int64_t kRowFftMostBytes = 16384;  // Of one part of a row: the shared memory that Vulkan promises.
+
 // These work on each matrix of a batch. The config is "real" or "complex".
 // A = L L^H, from A's lower triangle. L is all NaN if A is not positive definite.
 constexpr std::string_view kCholesky = "canter.cholesky";

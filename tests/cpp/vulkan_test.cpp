@@ -1,4 +1,5 @@
 // What the Vulkan runtime promises about submissions, barriers and memory.
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <numeric>
@@ -6,6 +7,7 @@
 #include "abi/serialize.h"
 #include "compiler/driver/compile.h"
 #include "compiler/graph/reader/reader.h"
+#include "compiler/target/gpus.h"
 #include "runtime/model/devices.h"
 #include "runtime/routines/registry.h"
 
@@ -87,6 +89,62 @@ TEST(Vulkan, ACountedLoopIsOneSubmission) {
   const Outcome outcome = run(program, values);
   EXPECT_EQ(outcome.submissions, 1);
   EXPECT_EQ(outcome.values, std::vector(values.rbegin(), values.rend()));
+}
+
+// Makes `trips` trips, or as many as x[0] if that is empty. Each negates x, and every second one also adds 1.
+std::string loop_text(int size, const std::string& trips) {
+  return fmt::format(R"(
+    func.func @main(%x: {0}) -> {0} {{
+      %zero = stablehlo.constant dense<0> : tensor<i32>
+      %one = stablehlo.constant dense<1> : tensor<i32>
+      %first = stablehlo.slice %x [0:1] : ({0}) -> tensor<1xi32>
+      %limit = {1}
+      %0:2 = stablehlo.while(%i = %zero, %y = %x) : tensor<i32>, {0} cond {{
+        %more = stablehlo.compare LT, %i, %limit : (tensor<i32>, tensor<i32>) -> tensor<i1>
+        stablehlo.return %more : tensor<i1>
+      }} do {{
+        %next = stablehlo.add %i, %one : tensor<i32>
+        %parity = stablehlo.and %i, %one : tensor<i32>
+        %z = "stablehlo.case"(%parity) ({{
+          %negated = stablehlo.negate %y : {0}
+          stablehlo.return %negated : {0}
+        }}, {{
+          %ones = stablehlo.constant dense<1> : {0}
+          %moved = stablehlo.subtract %ones, %y : {0}
+          stablehlo.return %moved : {0}
+        }}) : (tensor<i32>) -> {0}
+        stablehlo.return %next, %z : tensor<i32>, {0}
+      }}
+      return %0#1 : {0}
+    }})",
+                     fmt::format("tensor<{}xi32>", size),
+                     trips.empty() ? "stablehlo.reshape %first : (tensor<1xi32>) -> tensor<i32>"
+                                   : "stablehlo.constant dense<" + trips + "> : tensor<i32>");
+}
+
+TEST(Vulkan, ASmallLoopIsOneLaunchUnlessAWatchdogCouldFire) {
+  const auto repeats = [](const std::string& trips) {
+    const Program program = compile(read_module(loop_text(4, trips), "test"), {.gpu = described_gpu("nvidia")});
+    int64_t count = 0;
+    for_each_step(program.steps, [&](const Step& step) {
+      if (const auto* repeat = std::get_if<RepeatStep>(&step.action)) count += repeat->trips;
+    });
+    return count;
+  };
+  EXPECT_EQ(repeats("70000"), 0);
+  EXPECT_GT(repeats("1000000000"), 1000);
+}
+
+TEST(Vulkan, TheHostDoesNotWaitForEachTripOrBranch) {
+  constexpr int kLarge = 400'000;
+  const Outcome counted = run(compile_text(loop_text(kLarge, "20")), std::vector<int32_t>(kLarge, 5));
+  EXPECT_EQ(counted.submissions, 1);
+  EXPECT_EQ(counted.values, std::vector<int32_t>(kLarge, 15));
+  for (const int size : {4, kLarge}) {
+    const Outcome outcome = run(compile_text(loop_text(size, "")), std::vector<int32_t>(size, 40));
+    EXPECT_LE(outcome.submissions, 10);
+    EXPECT_EQ(outcome.values, std::vector<int32_t>(size, 60));
+  }
 }
 
 TEST(Vulkan, AGemmComputesItsPaddedAndWidenedOperands) {

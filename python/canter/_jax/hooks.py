@@ -36,7 +36,7 @@ def install(platform: str, device: str) -> None:
     _allow_callbacks(platform)
     os.register_at_fork(after_in_child=lambda: _refuse_to_compile(platform))
     mlir.register_lowering(buffer_callback.buffer_callback_p, _lower_buffer_callback, platform=platform)
-    lowerings.install(platform)
+    lowerings.install(platform, is_gpu=device != "cpu")
 
 
 def _address_option() -> dict[str, Any]:

@@ -15,7 +15,8 @@ from jax._src.lax import linalg
 from jax._src.lax.control_flow import conditionals
 
 # Up to these orders, a factorisation is compiled inline, where it fuses with its neighbours and into native loops.
-_LARGEST_INLINE = {linalg.cholesky_p: 8, linalg.triangular_solve_p: 8, linalg.lu_p: 8}
+# On a GPU it stays on the device.
+_LARGEST_INLINE_ON_CPU, _LARGEST_INLINE_ON_GPU = 8, 64
 _ALWAYS_LAPACK = (
     linalg.eig_p,
     linalg.eigh_p,
@@ -31,12 +32,13 @@ _ALWAYS_LAPACK = (
 )
 
 
-def install(platform: str) -> None:
+def install(platform: str, *, is_gpu: bool) -> None:
     tables: Any = mlir._platform_specific_lowerings
     tables[platform] = _Rules(tables[platform])
     for primitive in (*_ALWAYS_LAPACK, debugging.debug_callback_p, debugging.debug_print_p, checkify.check_p):
         mlir.register_lowering(primitive, _cpu_rule(primitive), platform=platform)
-    for primitive, order in _LARGEST_INLINE.items():
+    order = _LARGEST_INLINE_ON_GPU if is_gpu else _LARGEST_INLINE_ON_CPU
+    for primitive in (linalg.cholesky_p, linalg.triangular_solve_p, linalg.lu_p):
         mlir.register_lowering(primitive, functools.partial(_lapack_if_large, primitive, order), platform=platform)
     mlir.register_lowering(lax_internal.ragged_dot_general_p, _lower_ragged_dot, platform=platform)
     _adapt_parameter(conditionals.platform_index_p, "platforms", platform, _share_cpu_branch)

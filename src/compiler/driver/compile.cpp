@@ -112,6 +112,7 @@ Program compile(Module module, const CompileOptions& options) {
   program.parameters = specs_of(module.functions[0].body.parameters);
   program.results = specs_of(module.functions[0].body.results);
 
+  if (options.gpu) module.attributes.set(kParallelScatters, true);
   optimize(module, target, dump);
   const Function& function = module.functions[0];
   read_donations(function, program);

@@ -5,9 +5,16 @@
 
 #include "abi/routines.h"
 #include "compiler/emit/spirv/emit.h"
+#include "compiler/gpu/copy.h"
+#include "compiler/gpu/fft.h"
+#include "compiler/gpu/predication.h"
 #include "compiler/gpu/schedule.h"
 #include "compiler/gpu/scratch.h"
+#include "compiler/gpu/small_loop.h"
+#include "compiler/gpu/sort.h"
+#include "compiler/gpu/triangular.h"
 #include "compiler/gpu/watchdog.h"
+#include "compiler/gpu/workgroup.h"
 #include "compiler/kernel/index.h"
 #include "compiler/plan/arena.h"
 #include "compiler/plan/binder.h"
@@ -20,16 +27,21 @@ using StepKind = plan::Step::Kind;
 
 constexpr int64_t kLargestAllocation = int64_t{1} << 30;  // Bytes that Vulkan promises.
 
-// Storage itself is aligned.
-int misalignment_of(const plan::Slot& slot) { return static_cast<int>(slot.offset % kWidestAccess); }
+using RoutineSchedule = void (*)(const RoutineStep& step, const Target& target, Job& job);
 
-kernel::Kernel copy_kernel(int64_t bytes, bool aligned) {
-  const Scalar type = aligned && bytes % 4 == 0 ? Scalar::I32 : Scalar::I8;
-  kernel::Kernel copy{.buffer_count = 2};
-  const Expr position = copy.pool->fresh_var(bytes / bytes_of(type));
-  copy.axes = {{position}};
-  copy.stores = {{1, position, load(0, type, position.extent(), position), copy.pool->boolean(true)}};
-  return copy;
+// Null for a routine that runs on the host.
+RoutineSchedule schedule_of(const RoutineStep& routine, const Target& target) {
+  if (routine.name == routine_name::kSort) return schedule_sort;
+  if (routine.name == routine_name::kRowFft) return schedule_row_fft;
+  if (routine.name == routine_name::kCholesky && fits_workgroup(routine, target)) return schedule_cholesky;
+  if (routine.name == routine_name::kLowerSolve && fits_workgroup(routine, target)) return schedule_lower_solve;
+  return nullptr;
+}
+
+Step repeat(const plan::Step& loop, int64_t times, Steps body) {
+  Step step = Binder::describe(loop);
+  step.action = RepeatStep{times, std::move(body)};
+  return step;
 }
 
 class ProgramBuilder {
@@ -69,7 +81,8 @@ class ProgramBuilder {
     const std::string_view bytes(reinterpret_cast<const char*>(spirv.image.data()), spirv.image.size());
     const auto [entry, is_new] = code_.try_emplace(std::string(bytes), program_.code.size());
     if (is_new) {
-      const std::string op = source.kind == StepKind::Routine ? "sort" : Binder::describe(source).name;
+      std::string op = Binder::describe(source).name;
+      op.erase(0, op.find('.') + 1);  // A routine's prefix.
       const std::string name = fmt::format("{}_{:06x}", op, std::hash<std::string_view>()(bytes) & 0xFFFFFFU);
       if (dump_.enabled()) dump_.write(name + ".loops.txt", to_string(shader));
       dump_.write(name + ".spv", bytes);
@@ -83,6 +96,10 @@ class ProgramBuilder {
     Job job{.buffer_count = static_cast<int>(source.slots.size())};
     for (const plan::Slot& slot : source.slots) job.misalignments.push_back(misalignment_of(slot));
     fill(job);
+    if (predicate_) {
+      std::ranges::for_each(job.shaders, add_predicate);
+      for (Job::Launch& launch : job.launches) launch.buffers.push_back(buffers_in(job));
+    }
     std::map<size_t, size_t> code_of_shader;
     for (Job::Launch& launch : job.launches) {
       const auto [entry, is_new] = code_of_shader.try_emplace(launch.shader);
@@ -103,7 +120,7 @@ class ProgramBuilder {
     }
     std::vector<int> misalignments;
     for (const plan::Slot& slot : source.slots) misalignments.push_back(misalignment_of(slot));
-    const auto key = std::pair(fingerprint(kernel), misalignments);
+    const auto key = std::tuple(fingerprint(kernel), misalignments, predicate_.has_value());
     if (!jobs_.contains(key)) {
       kernel = import_kernel(kernel, std::make_shared<kernel::Pool>());
       const kernel::Work work = work_of(kernel);
@@ -118,6 +135,7 @@ class ProgramBuilder {
 
   void add_launches(const Compiled& job, const plan::Step& source, std::vector<Address> buffers, Steps& steps) {
     for (const int64_t bytes : job.scratch_bytes) buffers.push_back(scratch_.take(bytes));
+    if (predicate_) buffers.push_back(*predicate_);
     for (const Job::Launch& launch : job.launches) {
       const bool is_first = &launch == job.launches.data();
       DispatchStep dispatch = {.code = static_cast<uint32_t>(launch.shader),
@@ -137,11 +155,6 @@ class ProgramBuilder {
 
   void add_kernel(const plan::Step& source, const kernel::Kernel& kernel, Steps& steps) {
     add_launches(compile_kernel(source, kernel), source, binder_.addresses_of(source), steps);
-  }
-
-  void add_copy(const plan::Step& source, Steps& steps) {
-    const bool is_aligned = source.slots[0].offset % 4 == 0 && source.slots[1].offset % 4 == 0;
-    add_kernel(source, copy_kernel(source.bytes, is_aligned), steps);
   }
 
   // The tiles go one after the other, so the arrays that only the chain sees take the room of one.
@@ -171,48 +184,108 @@ class ProgramBuilder {
     }
   }
 
-  void add_sort(const plan::Step& source, Steps& steps) {
-    const RoutineStep sort = binder_.routine_of(source);
-    add_launches(compile(source, [&](Job& job) { schedule_sort(sort, target_, job); }), source, sort.buffers, steps);
+  void add_routine(const plan::Step& source, Steps& steps) {
+    const RoutineStep routine = binder_.routine_of(source);
+    const RoutineSchedule schedule_routine = schedule_of(routine, target_);
+    if (schedule_routine == nullptr) return add_for_host(source, steps);
+    add_launches(compile(source, [&](Job& job) { schedule_routine(routine, target_, job); }), source, routine.buffers,
+                 steps);
   }
 
-  // Some phases of a loop's rotation, and then what puts its carries back, all done `times` times.
-  void add_repeat(const plan::Step& loop, std::span<const plan::Phase> phases, int64_t times, Steps& steps) {
-    if (times == 0 || phases.empty()) return;
-    std::vector<plan::Step> body;
-    for (const plan::Phase& phase : phases) body.insert(body.end(), phase.trip.begin(), phase.trip.end());
-    body.insert(body.end(), phases.back().leave.begin(), phases.back().leave.end());
-    if (body.empty()) return;
-    Step step = Binder::describe(loop);
-    step.action = RepeatStep{times, translate(body)};
-    steps.push_back(std::move(step));
+  void add_for_host(const plan::Step& source, Steps& steps) {
+    expect(!predicate_, "the host takes no part in predicated steps");
+    steps.push_back(binder_.bind(source, [this](const auto& body) { return translate(body); }));
   }
 
-  // The host need not read a condition back: the loop is whole periods of its rotation, and then the trips that are
-  // left.
-  void add_counted_loop(const plan::Step& loop, Steps& steps) {
-    const std::vector<plan::Phase> phases = phases_of(loop);
-    const int64_t period = std::ssize(phases);
-    add_repeat(loop, phases, *loop.trips / period, steps);
-    add_repeat(loop, std::span(phases).first(*loop.trips % period), 1, steps);
+  // Returns what adds a launch of so many trips.
+  auto compile_small_loop(const plan::Step& loop, SmallLoop& small) {
+    const plan::Step whole = {.kind = StepKind::While, .node = loop.node, .slots = small.slots};
+    const Compiled compiled =
+        compile(whole, [&](Job& job) { job.add(std::move(small.shader), small.trip_operations); });
+    return [this, whole, compiled](int64_t trips, Steps& steps) {
+      Compiled job = compiled;
+      job.launches[0].parameters[0] = trips;
+      job.launches[0].operations *= static_cast<double>(trips);
+      add_launches(job, whole, binder_.addresses_of(whole), steps);
+    };
+  }
+
+  void add_repetition(const plan::Step& loop, const plan::Repetition& part, Steps& steps) {
+    std::optional<SmallLoop> small =
+        part.times > 1 ? schedule_small_loop(plan_, loop, part.steps, target_) : std::nullopt;
+    if (!small) return steps.push_back(repeat(loop, part.times, translate(part.steps)));
+    const auto add_trips = compile_small_loop(loop, *small);
+    const int64_t full_launches = (part.times - 1) / small->most_trips;
+    if (full_launches > 0) {
+      Steps launch;
+      add_trips(small->most_trips, launch);
+      steps.push_back(repeat(loop, full_launches, std::move(launch)));
+    }
+    add_trips(part.times - full_launches * small->most_trips, steps);
+  }
+
+  // Adds the launch that sets a predicate for each of the step's bodies, and then has `add_bodies` add those.
+  void add_predicated(const plan::Step& source, Steps& steps, const std::function<void(Address first)>& add_bodies) {
+    const Address predicates = scratch_.take(std::ssize(source.bodies) * kPredicateBytes);
+    const int64_t outer_scratch = std::exchange(held_scratch_, scratch_.used());
+    const std::optional<Address> outer = std::exchange(predicate_, std::nullopt);
+    std::vector<Address> buffers = {binder_.address_of(source.slots[0]), predicates};
+    if (outer) buffers.push_back(*outer);
+    plan::Step setter = {.node = source.node, .slots = {source.slots[0]}};
+    setter.slots.resize(buffers.size());  // Scratch is aligned.
+    add_launches(compile_kernel(setter, predicates_kernel(source, outer.has_value())), setter, buffers, steps);
+    add_bodies(predicates);
+    predicate_ = outer;
+    held_scratch_ = outer_scratch;
+  }
+
+  void add_under(Address predicates, size_t number, const std::vector<plan::Step>& body, Steps& steps) {
+    predicate_ = {Space::Arena, 0, predicates.offset + number * kPredicateBytes};
+    std::ranges::move(translate(body), std::back_inserter(steps));
+  }
+
+  void add_case(const plan::Step& choice, Steps& steps) {
+    if (!predicate_ && !is_worth_predicating(choice)) return add_for_host(choice, steps);
+    add_predicated(choice, steps, [&](Address predicates) {
+      for (size_t i = 0; i < choice.bodies.size(); ++i) add_under(predicates, i, choice.bodies[i], steps);
+    });
+  }
+
+  // The host reads the condition after several trips, of which those past the loop's end do nothing.
+  void add_uncounted_loop(const plan::Step& loop, Steps& steps) {
+    WhileStep rounds = {.condition = binder_.address_of(loop.slots[0])};
+    if (std::optional<SmallLoop> small = schedule_small_loop(plan_, loop, {}, target_)) {
+      compile_small_loop(loop, *small)(small->most_trips, rounds.test);
+    } else if (const int64_t trips = trips_between_reads(loop); trips > 1) {
+      std::ranges::move(translate(loop.bodies[0]), std::back_inserter(steps));
+      Steps trip;
+      add_predicated(loop, trip, [&](Address predicates) {
+        add_under(predicates, 1, loop.bodies[1], trip);
+        add_under(predicates, 1, loop.bodies[0], trip);
+      });
+      rounds.test.push_back(repeat(loop, trips, std::move(trip)));
+    } else {
+      return add_for_host(loop, steps);
+    }
+    steps.emplace_back(Binder::describe(loop)).action = std::move(rounds);
+  }
+
+  void add_loop(const plan::Step& loop, Steps& steps) {
+    if (!loop.trips) return add_uncounted_loop(loop, steps);
+    for (const plan::Repetition& part : repetitions_of(loop)) add_repetition(loop, part, steps);
   }
 
   Steps translate(const std::vector<plan::Step>& sources) {
     Steps steps;
     for (const plan::Step& source : sources) {
-      if (!source.joins_wave) scratch_.rewind(0);
-      if (source.kind == StepKind::Kernel) {
-        add_kernel(source, *source.kernel, steps);
-      } else if (source.kind == StepKind::Chain) {
-        add_chain(source, steps);
-      } else if (source.kind == StepKind::Copy) {
-        add_copy(source, steps);
-      } else if (source.kind == StepKind::Routine && Binder::describe(source).name == routine_name::kSort) {
-        add_sort(source, steps);
-      } else if (source.trips) {
-        add_counted_loop(source, steps);
-      } else {
-        steps.push_back(binder_.bind(source, [this](const auto& body) { return translate(body); }));
+      if (!source.joins_wave) scratch_.rewind(held_scratch_);
+      switch (source.kind) {
+        case StepKind::Kernel: add_kernel(source, *source.kernel, steps); break;
+        case StepKind::Copy: add_kernel(source, copy_kernel(source), steps); break;
+        case StepKind::Chain: add_chain(source, steps); break;
+        case StepKind::Routine: add_routine(source, steps); break;
+        case StepKind::While: add_loop(source, steps); break;
+        case StepKind::Case: add_case(source, steps); break;
       }
     }
     return steps;
@@ -224,8 +297,10 @@ class ProgramBuilder {
   Program& program_;
   Binder binder_;
   Scratch scratch_;
+  std::optional<Address> predicate_;  // Of the steps that are being added.
+  int64_t held_scratch_ = 0;          // By it and those around it.
   GpuFeatures needs_;
-  std::map<std::pair<kernel::Fingerprint, std::vector<int>>, Compiled> jobs_;
+  std::map<std::tuple<kernel::Fingerprint, std::vector<int>, bool>, Compiled> jobs_;
   std::map<std::string, size_t> code_;
 };
 

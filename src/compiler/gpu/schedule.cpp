@@ -1,10 +1,13 @@
-// schedule(): the choice of a schedule, and those that take several launches.
+// schedule(): the choice of a schedule, and the serial one.
 #include "compiler/gpu/schedule.h"
 
 #include <algorithm>
 #include <bit>
 
 #include "compiler/gpu/reductions.h"
+#include "compiler/gpu/scan.h"
+#include "compiler/gpu/scatter.h"
+#include "compiler/gpu/watchdog.h"
 #include "compiler/kernel/compensated.h"
 #include "compiler/kernel/index.h"
 #include "compiler/kernel/portable_math.h"
@@ -49,12 +52,14 @@ void add_serial(const Kernel& kernel, const Exprs& parallel, const Exprs& serial
   Statement& write = body.emplace_back(Statement{.stores = lower_serially(with_compensation(kernel, steps, shader))});
   for (kernel::Store& store : write.stores) store.guard = store.guard & exists;
   shader.body.push_back(for_range(step, round * most, kernel::min_index(round * most + most, steps), std::move(body)));
-  const Job::Launch first = job.add(std::move(shader), work_of(kernel).total() / static_cast<double>(rounds));
+  const double operations = work_of(kernel).total() + kSerialStepOperations * static_cast<double>(steps);
+  const Job::Launch first = job.add(std::move(shader), operations / static_cast<double>(rounds));
   for (int64_t i = 1; i < rounds; ++i) job.launches.emplace_back(first).parameters[0] = i;
 }
 
 void add_any(const Kernel& kernel, const Target& target, Job& job) {
   if (kernel.is_parallel()) return schedule_parallel(kernel, target, job);
+  if (const std::optional<LineScan> scan = find_line_scan(kernel)) return schedule_scan(*scan, target, job);
   Exprs parallel;
   Exprs serial;
   for (const Axis& axis : kernel.axes) (axis.order == Axis::Order::Parallel ? parallel : serial).push_back(axis.var);

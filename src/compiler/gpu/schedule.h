@@ -22,32 +22,4 @@ void schedule(const kernel::Kernel& kernel, const Target& target, Job& job);
 // The same for a kernel whose axes are all parallel.
 void schedule_parallel(const kernel::Kernel& kernel, const Target& target, Job& job);
 
-// A scatter: its updates are sorted by where they go, and those for one place are then applied in their order.
-void schedule_scatter(const kernel::Kernel& kernel, const Target& target, Job& job);
-
-// Orders rows of unsigned keys, stably.
-class Sorter {
- public:
-  Sorter(Scalar type, int64_t rows, int64_t length, Job& job);
-
-  // `key` is an expression in `pool`, of a row and a place in it.
-  void sort(const std::shared_ptr<kernel::Pool>& pool, const std::function<Expr(Expr row, Expr place)>& key,
-            const Target& target);
-  // Afterwards: the key that is at a rank in its row, and the place that it came from.
-  Expr key_at(Expr row, Expr rank) const;
-  Expr place_at(Expr row, Expr rank) const;
-  int buffer_count() const { return places_ + 1; }
-
- private:
-  Job& job_;
-  Scalar type_;
-  int64_t rows_, length_;
-  int64_t pitch_;  // A power of two.
-  int64_t size_;
-  int keys_, places_;
-};
-
-// The routine routine_name::kSort, for a step's `config` and `specs`.
-void schedule_sort(const RoutineStep& step, const Target& target, Job& job);
-
 }  // namespace canter::gpu

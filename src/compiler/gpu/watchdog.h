@@ -5,6 +5,12 @@
 
 namespace canter::gpu {
 
+// Work that is done one step after the other leaves most of a GPU idle. A slow GPU does about 2e11 operations a second,
+// so these are what it could do during an instruction that waits for the one before, and during a load that waits for a
+// store.
+constexpr double kDepthOperations = 500;
+constexpr double kSerialStepOperations = 1e5;
+
 // As kernel::cost_of(), with what a GPU has no quick instruction for: elementary functions, integer division, and
 // 64-bit arithmetic.
 int gpu_cost_of(Expr node);

@@ -79,4 +79,20 @@ std::vector<Phase> phases_of(const Step& loop) {
   return phases;
 }
 
+std::vector<Repetition> repetitions_of(const Step& loop) {
+  const std::vector<Phase> phases = phases_of(loop);
+  std::vector<Repetition> parts;
+  const auto add = [&](int64_t phase_count, int64_t times) {
+    if (phase_count == 0 || times == 0) return;
+    std::vector<Step> steps;
+    for (int64_t i = 0; i < phase_count; ++i) steps.insert(steps.end(), phases[i].trip.begin(), phases[i].trip.end());
+    std::ranges::copy(phases[phase_count - 1].leave, std::back_inserter(steps));
+    if (!steps.empty()) parts.push_back({std::move(steps), times});
+  };
+  const int64_t trips = loop.trips.value_or(0);
+  add(std::ssize(phases), trips / std::ssize(phases));
+  add(trips % std::ssize(phases), 1);
+  return parts;
+}
+
 }  // namespace canter::plan

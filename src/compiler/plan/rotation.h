@@ -38,4 +38,12 @@ std::vector<Step> nest_phases(const Step& loop, const Rotation& rotation, std::v
 // The other way. A loop that does not rotate has one phase.
 std::vector<Phase> phases_of(const Step& loop);
 
+struct Repetition {
+  std::vector<Step> steps;
+  int64_t times = 0;
+};
+
+// A counted loop without its condition: whole periods of its rotation, and then the trips that are left. None is empty.
+std::vector<Repetition> repetitions_of(const Step& loop);
+
 }  // namespace canter::plan

@@ -57,6 +57,15 @@ void block_where(Module& module, const std::function<bool(const Node&)>& wanted)
   });
 }
 
+// Whether gpu/scan.h takes it as it is.
+bool is_line_scan(const Node& node, Op op) {
+  const Ints& shape = node.type().shape;
+  const DType dtype = node.type().dtype;
+  const bool is_contiguous = product(Ints(shape.begin() + node.attributes.integer("dimension") + 1, shape.end())) == 1;
+  if (is_float(dtype)) return is_contiguous && bit_width(dtype) >= 32 && op != Op::Multiply;
+  return is_contiguous && dtype != DType::Bool && bit_width(dtype) >= 8;
+}
+
 }  // namespace
 
 void block_formula_scans(Module& module) { block_where(module, is_associative_formula); }
@@ -65,7 +74,7 @@ void block_scans_of_few_lines(Module& module, int64_t busy_lines) {
   block_where(module, [&](const Node& node) {
     const int64_t lines = node.type().size() / node.type().shape[node.attributes.integer("dimension")];
     const Op op = combiner_op(node.regions[0]);
-    return lines < busy_lines && op != Op::Parameter && may_repeat(op, node.operands[1]);
+    return lines < busy_lines && op != Op::Parameter && may_repeat(op, node.operands[1]) && !is_line_scan(node, op);
   });
 }
 

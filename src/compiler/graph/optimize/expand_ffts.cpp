@@ -1,5 +1,6 @@
-// Cooley and Tukey's method, with each small transform as a product with its matrix. A length with a large prime
-// factor becomes a convolution, by Bluestein's method.
+// A row that fits a workgroup is one routine. Others are cut down to that by Cooley and Tukey's method, with each small
+// transform as a product with its matrix. A length with a large prime factor becomes a convolution, by Bluestein's
+// method.
 #include <bit>
 #include <cmath>
 #include <numbers>
@@ -26,6 +27,14 @@ int64_t first_factor(int64_t length) {
   int64_t factor = kRadix + 1;
   while (factor <= kLargestMatrix && length % factor != 0) ++factor;
   return factor;
+}
+
+bool fits_workgroup(int64_t length, DType dtype) {
+  int64_t rest = length;
+  for (int64_t factor = 2; factor <= routine_name::kRowFftLargestRadix; ++factor) {
+    while (rest % factor == 0) rest /= factor;
+  }
+  return rest == 1 && length > kRadix && length * byte_width(dtype) <= routine_name::kRowFftMostBytes;
 }
 
 class Transformer {
@@ -85,9 +94,20 @@ class Transformer {
     return each(z, [&](Value x) { return builder_.reshape(x, shape); });
   }
 
+  Complex in_workgroups(Complex z) const {
+    const Type type = z.re.value().type();
+    const int64_t length = type.shape[1];
+    const Complex table = roots({length}, 1, length, [](int64_t i) { return i; });
+    const Attributes attributes = {{"call_target_name", std::string(routine_name::kRowFft)}, {"config", std::string()}};
+    const Values operands = {z.re.value(), z.im.value(), table.re.value(), table.im.value()};
+    const Values parts = builder_.node(Op::CustomCall, operands, {type, type}, attributes)->results();
+    return {{builder_, parts[0]}, {builder_, parts[1]}};
+  }
+
   Complex rows(Complex z) const {
     const Ints shape = z.re.value().shape();
     if (shape[1] == 1) return z;
+    if (fits_workgroup(shape[1], dtype_)) return in_workgroups(z);
     const int64_t radix = first_factor(shape[1]);
     if (radix > kLargestMatrix) return as_convolution(z);
     const int64_t rest = shape[1] / radix;

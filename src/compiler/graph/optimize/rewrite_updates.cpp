@@ -5,6 +5,7 @@
 #include "compiler/graph/legalize/formula.h"
 #include "compiler/graph/optimize/building.h"
 #include "compiler/graph/optimize/combiners.h"
+#include "compiler/graph/optimize/optimize.h"
 #include "compiler/graph/optimize/passes.h"
 #include "support/parts.h"
 
@@ -105,10 +106,11 @@ std::optional<Values> scatter_in_parts(Builder& builder, const Node& node) {
 }  // namespace
 
 void rewrite_updates(Module& module) {
-  rewrite(module, [](Builder& builder, Node& node) -> std::optional<Values> {
+  const bool wants_parts = !module.attributes.flag(kParallelScatters);
+  rewrite(module, [&](Builder& builder, Node& node) -> std::optional<Values> {
     if (node.op != Op::Scatter && node.op != Op::DynamicUpdateSlice) return std::nullopt;
     if (std::optional<Values> whole = update_out_of_place(builder, node)) return whole;
-    return node.op == Op::Scatter ? scatter_in_parts(builder, node) : std::nullopt;
+    return node.op == Op::Scatter && wants_parts ? scatter_in_parts(builder, node) : std::nullopt;
   });
 }
 
