@@ -136,15 +136,21 @@ class RowTransform {
     return elements;
   }
 
+  // The root at `turns`, to a power. Most are products of two others, since loading all takes too many registers.
+  Complex twiddle(Expr turns, int64_t power) const {
+    if (power > 4 && power % 4 != 0) return twiddle(turns, power - power % 4) * twiddle(turns, power % 4);
+    return {load(kRootsReal, type_, length_, turns * power), load(kRootsImaginary, type_, length_, turns * power)};
+  }
+
   void transform(Elements& elements, int64_t radix, int64_t done) const {
     for (size_t first = 0; first < elements.size(); first += radix) {
       const Expr number = elements[first].place;
       const Expr phase = floor_mod(number, done);
+      const Expr turns = phase * (length_ / (done * radix));
       Complexes inputs;
       for (int64_t i = 0; i < radix; ++i) {
-        const Expr turns = phase * (i * length_ / (done * radix));
-        const Complex twiddle = {load(kRootsReal, type_, length_, turns), load(kRootsImaginary, type_, length_, turns)};
-        inputs.push_back(turns.is_constant(0) ? elements[first + i].value : elements[first + i].value * twiddle);
+        const Complex value = elements[first + i].value;
+        inputs.push_back(done == 1 || i == 0 ? value : value * twiddle(turns, i));
       }
       const Complexes outputs = butterfly(inputs);
       for (int64_t i = 0; i < radix; ++i) {
