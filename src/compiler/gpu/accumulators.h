@@ -28,6 +28,8 @@ class Accumulators {
   virtual ~Accumulators() = default;
 
   virtual Block clear() const = 0;
+  // Loads an LHS that will not change into registers, for all later products. Only matrices can.
+  virtual Block hold_lhs(const SharedTile& /*lhs*/) { return {}; }
   virtual Block add_product(const SharedTile& lhs, const SharedTile& rhs) = 0;
   // Multiplies each row by its factor, an F32 in shared memory from `first_word` on.
   virtual Block scale_rows(int array, Expr first_word) = 0;
@@ -47,5 +49,13 @@ std::unique_ptr<Accumulators> matrix_products(Shader& shader, const TileShape& s
 int64_t scratch_words(const TileShape& shape, const MatrixShape& matrix);
 // The widest vectors in which every such matrix can start.
 int vector_width_for(const MatrixShape& matrix, Scalar operands);
+
+// Sets the sums to the operands' product over all of `step`. Tiles that stay in one place take a second barrier.
+Block multiply_in_steps(Accumulators& sums, const Stager& lhs, const Stager& rhs, Expr step);
+
+// A kernel's stores for a run of columns of one row of a tile. `set_totals` puts in the sums of each, by its number.
+using SetTotals = std::function<void(kernel::Substitution& at, int64_t number)>;
+kernel::Stores finish_run(const kernel::Stores& stores, const Stretch& rows, Expr row, const Stretch& columns,
+                          Expr first_column, int64_t length, const SetTotals& set_totals);
 
 }  // namespace canter::gpu

@@ -58,14 +58,7 @@ class GemmBuilder {
     const Stager left(shader, lhs, cast(sum_.lhs, tiling_.operands), rows_, depth_, block_, buffers);
     const Stager right(shader, rhs, cast(sum_.rhs, tiling_.operands), columns_, depth_, block_, buffers);
 
-    const Expr next_block = kernel::min_index(block_ + 1, block_.extent() - 1);
-    Block each_block = {left.commit(), right.commit(), barrier(), left.fetch(next_block), right.fetch(next_block)};
-    if (tiling_.matrix) each_block.insert(each_block.begin(), barrier());
-    append(each_block, sums->add_product(lhs, rhs));
-
-    append(shader.body, {left.fetch(pool_.index(0)), right.fetch(pool_.index(0))});
-    append(shader.body, sums->clear());
-    append(shader.body, for_all(block_, std::move(each_block)));
+    append(shader.body, multiply_in_steps(*sums, left, right, block_));
     append(shader.body, sums->finish(std::bind_front(&GemmBuilder::epilogue, this), lhs.array));
     return shader;
   }
@@ -111,18 +104,10 @@ class GemmBuilder {
 
   kernel::Stores epilogue(Expr row, Expr first_column, const Exprs& totals) const {
     const Expr init = kernel::Reduction(sum_.reduce).inits[0];
-    kernel::Stores stores;
-    for (int64_t i = 0; i < std::ssize(totals); ++i) {
-      kernel::Substitution at;
-      rows_.place(at, row);
-      columns_.place(at, first_column + i, std::ssize(totals));
+    const auto set_total = [&](kernel::Substitution& at, int64_t i) {
       at.set(result(sum_.reduce, 0, init->type), init == init.like(0) ? totals[i] : at(init) + totals[i]);
-      for (kernel::Store& store : substitute(kernel_.stores, at)) {
-        store.guard = store.guard & rows_.contains(row) & columns_.contains(first_column + i);
-        stores.push_back(store);
-      }
-    }
-    return stores;
+    };
+    return finish_run(kernel_.stores, rows_, row, columns_, first_column, std::ssize(totals), set_total);
   }
 
   const Kernel& kernel_;

@@ -7,6 +7,7 @@
 // Vulkan hides which invocation holds which element, so sums reach an epilogue through shared memory, one row of the
 // grid at a time.
 #include <algorithm>
+#include <numeric>
 
 #include "compiler/gpu/accumulators.h"
 #include "compiler/kernel/index.h"
@@ -52,15 +53,19 @@ class MatrixProducts final : public Accumulators {
     return block;
   }
 
+  Block hold_lhs(const SharedTile& lhs) override {
+    Block block;
+    for (int64_t k = 0; k < lhs.depth; k += matrix_.k) held_.push_back(load_lhs(lhs, pool_.index(k), block));
+    return block;
+  }
+
   Block add_product(const SharedTile& lhs, const SharedTile& rhs) override {
     const int64_t steps = lhs.depth / matrix_.k;
-    const Expr round = loop_var(pool_, unrolls_ ? 1 : steps);
+    const Expr round = loop_var(pool_, is_unrolled(steps) ? 1 : steps);
     Block body;
     for (int64_t step = 0; step < steps / round.extent(); ++step) {
       const Expr k = (round + step) * matrix_.k;
-      std::vector<int> lefts;
-      for (int64_t i = 0; i < std::ssize(grid_); ++i)
-        lefts.push_back(load(MatrixRole::Lhs, lhs, first_row_ + i * matrix_.m, k, body));
+      const std::vector<int> lefts = held_.empty() ? load_lhs(lhs, k, body) : held_[step];
       for (int64_t j = 0; j < std::ssize(grid_[0]); ++j) {
         const int right = load(MatrixRole::Rhs, rhs, first_column_ + j * matrix_.n, k, body);
         for (size_t i = 0; i < grid_.size(); ++i)
@@ -101,7 +106,7 @@ class MatrixProducts final : public Accumulators {
 
     const int64_t members = shader_.subgroup_size;
     const int64_t share = matrix_.m * shape_.columns_each / members;
-    const int64_t run = unrolls_ ? std::min(share, kLongestRun) : std::min<int64_t>(share, 2);
+    const int64_t run = std::gcd(share, unrolls_ ? kLongestRun : 2);
     const Expr trip = loop_var(pool_, share / run);
     const Expr position = (trip * members + floor_mod(shader_.invocation, members)) * run;
     const Expr row = floor_div(position, shape_.columns_each);
@@ -119,6 +124,11 @@ class MatrixProducts final : public Accumulators {
   }
 
  private:
+  // Intel's compiler starts all the loads of unrolled steps at once, and then spills.
+  bool is_unrolled(int64_t steps) const {
+    return !held_.empty() || steps == 1 || (unrolls_ && shader_.subgroup_size >= 32);
+  }
+
   Statement in_registers(MatrixOp op, std::initializer_list<int> matrices) const {
     Statement statement{.form = Statement::Form::Matrix, .matrix = op};
     for (const int matrix : matrices) statement.pointers.push_back({matrix, type_, pool_.index(0)});
@@ -140,6 +150,13 @@ class MatrixProducts final : public Accumulators {
     return matrix;
   }
 
+  std::vector<int> load_lhs(const SharedTile& tile, Expr k, Block& block) {
+    std::vector<int> column;
+    for (int64_t i = 0; i < std::ssize(grid_); ++i)
+      column.push_back(load(MatrixRole::Lhs, tile, first_row_ + i * matrix_.m, k, block));
+    return column;
+  }
+
   Block store_row(int64_t number, const SharedTile& tile, Expr row, Expr column) const {
     Block block;
     for (int64_t j = 0; j < std::ssize(grid_[number]); ++j) {
@@ -157,6 +174,7 @@ class MatrixProducts final : public Accumulators {
   bool unrolls_;
   Expr subgroup_, first_row_, first_column_;
   std::vector<std::vector<int>> grid_;
+  std::vector<std::vector<int>> held_;  // The LHS, for each step of K.
 };
 
 }  // namespace

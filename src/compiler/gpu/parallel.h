@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/gpu/schedule.h"
+#include "compiler/kernel/attention.h"
 #include "compiler/kernel/contraction.h"
 #include "compiler/loops/words.h"
 
@@ -19,5 +20,9 @@ std::optional<Shader> schedule_quantised_gemv(const kernel::Kernel& kernel, cons
 // In tiles through shared memory, with several accumulators in each invocation's registers.
 Shader schedule_gemm(const kernel::Kernel& kernel, const kernel::Contraction& contraction, const Target& target,
                      WordBuffers buffers);
+
+// Both products and the softmax between them, with no score outside of the workgroup.
+Shader schedule_attention(const kernel::Kernel& kernel, kernel::Attention attention, Target target,
+                          WordBuffers buffers);
 
 }  // namespace canter::gpu

@@ -19,6 +19,7 @@ using kernel::Reduction;
 constexpr int64_t kAlwaysInOrder = 4096;   // Points, for a combiner that may not be associative.
 constexpr int64_t kLongestPlainSum = 256;  // Points. A longer one is cascaded.
 constexpr int64_t kFanIn = 16;             // How many accumulators one member combines.
+constexpr int64_t kMostReads = 32;  // Between two barriers. A driver may start them all at once, in as many registers.
 constexpr int64_t kExchangeBytes = 4096;   // Of shared memory, through which members exchange accumulators.
 constexpr int64_t kLongestRun = 16;        // Points.
 constexpr int64_t kFewestRuns = 16;        // A short reduction does better with more members than with longer runs.
@@ -150,8 +151,9 @@ Exprs TeamExpander::team_totals(Kind op, Exprs partials) {
     }
     shader_->body.push_back(std::move(shuffle));
   }
-  for (; stride < team_.size; stride *= kFanIn)
-    partials = combine_in_shared_memory(op, partials, stride, std::min(kFanIn, team_.size / stride));
+  const int64_t fan_in = std::ssize(partials) * kFanIn <= kMostReads ? kFanIn : kFanIn / 4;
+  for (; stride < team_.size; stride *= fan_in)
+    partials = combine_in_shared_memory(op, partials, stride, std::min(fan_in, team_.size / stride));
   return partials;
 }
 
@@ -159,7 +161,7 @@ Exprs TeamExpander::combine_in_shared_memory(Kind op, const Exprs& values, int64
   const Scalar type = values[0]->type;
   const int64_t teams = shader_->invocation.extent() / team_.size;
   const int64_t slots = shader_->invocation.extent() / stride;  // Members that differ in lower digits agree already.
-  const int64_t at_once = kExchangeBytes / std::max(bytes_of(type), 4) / slots;
+  const int64_t at_once = std::min(kExchangeBytes / std::max(bytes_of(type), 4) / slots, kMostReads / count);
   const auto slot = [&](int64_t value, Expr digits) { return digits * teams + team_.number + value * slots; };
   const Expr own = floor_div(team_.member, stride);
   const Expr writes = in_range(floor_mod(team_.member, stride), 1);

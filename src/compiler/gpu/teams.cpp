@@ -246,7 +246,7 @@ class TeamBuilder {
     const int64_t trips = ceil_div(runs, team_.size);
     const int64_t held = trips * run * std::ssize(copies_);
     const bool is_reused = width > 1 || reductions_ > 1;
-    if (is_reused && has_simple_rest && held <= kMostHeldPoints &&
+    if (is_reused && has_simple_rest && !reduction.values[0]->reduces && held <= kMostHeldPoints &&
         held * kernel::code_size(kernel::roots_of(stores_)) <= 2 * kMostUnrolledCode)
       team_.unrolled_trips = trips;
     if (!is_reused && team_.size > 1) share_operand(reduction.values[0], run);

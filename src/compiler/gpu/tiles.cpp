@@ -87,7 +87,7 @@ bool lies_along_k(Expr operand, const Exprs& points) {
 
 Stager::Stager(Shader& shader, const SharedTile& tile, Expr operand, const Stretch& points, const Stretch& depth,
                Expr step, WordBuffers buffers)
-    : step_(step) {
+    : tile_(tile), step_(step) {
   const int64_t invocations = shader.invocation.extent();
   const Patch patch = choose_patch(tile, operand, points, depth, invocations);
   const int64_t patches_down = tile.points / patch.points;

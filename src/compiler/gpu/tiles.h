@@ -51,6 +51,7 @@ class Stager {
   Stager(Shader& shader, const SharedTile& tile, Expr operand, const Stretch& points, const Stretch& depth, Expr step,
          WordBuffers buffers);
 
+  const SharedTile& tile() const { return tile_; }
   // Starts the loads for a step.
   Statement fetch(Expr step) const;
   // Writes the tile, from the last fetch.
@@ -59,6 +60,7 @@ class Stager {
  private:
   void keep_loads_in_registers(Shader& shader);
 
+  SharedTile tile_;
   Expr step_;
   kernel::Stores fetches_, stores_;
 };

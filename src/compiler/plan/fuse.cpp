@@ -90,6 +90,20 @@ bool keeps_every_element(const Node& node) {
   return node.op == Op::BroadcastInDim && node.type().size() == node.operands[0].type().size();
 }
 
+// Whether the node is a few integers like those of arange(0, 32, 4). As an index, it shows schedules what a shift or a
+// gather by it does, and costs nothing once they have unrolled it.
+bool is_short_progression(const Node& node) {
+  constexpr int64_t kLongest = 32;
+  if (node.op != Op::Multiply && node.op != Op::Add && node.op != Op::Iota) return false;
+  if (!is_integer(node.type().dtype) || node.type().size() > kLongest) return false;
+  const auto is_splat = [](Value x) { return x.node->op == Op::Constant && is_free(*x.node); };
+  const auto is_scaled_iota = [&](Value x) {
+    return x.node->op == Op::Iota || (x.node->op == Op::Multiply && node.op == Op::Add && is_short_progression(*x.node));
+  };
+  return node.op == Op::Iota ||
+         (std::ranges::any_of(node.operands, is_splat) && std::ranges::any_of(node.operands, is_scaled_iota));
+}
+
 class Fuser final : public Context {
  public:
   Fuser(const Module& module, const Region& body, const Target& target)
@@ -325,7 +339,7 @@ class Fuser final : public Context {
     if (is_free(node)) return !is_gathered_again(node, uses) && std::ranges::all_of(uses, has_room_for_view);
     if (std::ranges::any_of(uses, &Use::direct)) return false;
     if (is_computed_mask(node, uses) || is_widened_for_attention(node, uses)) return true;
-    if (is_better_recomputed(node, uses)) return true;
+    if (is_better_recomputed(node, uses) || is_short_progression(node)) return true;
     if (reduced_points(node) > kUnrolledReduction) return uses.size() == 1 && can_fuse_reduction(node, uses[0]);
 
     const bool is_free_to_move = node.op == Op::Iota || node.op == Op::Unpack;

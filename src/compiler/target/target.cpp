@@ -13,13 +13,22 @@ Target gpu_target(const GpuFeatures& features) {
   if (features.bf16_matrices) dots.push_back({DType::BF16, DType::BF16, DType::F32, kWholeTiles});
   if (features.f16_matrices) dots.push_back({DType::F16, DType::F16, DType::F32, kWholeTiles});
   if (features.i8_matrices || features.int8_dots) dots.push_back({DType::I8, DType::I8, DType::I32, kWholeTiles});
+  const GpuTuning gpu_tuning = gpu_tuning_of(features);
+  Tuning tuning = kGpuTuning;
+  // Estimates. Scores that stay in the cache cost less to store than to compute again in each kernel of a gradient.
+  tuning.attention = {.least_rows = 1,
+                      .least_keys = 32,
+                      .most_depth = 256,
+                      .least_bytes = int64_t{4} << 10,
+                      .least_recomputed_bytes = int64_t{16} << 20,
+                      .busy_tiles = 2 * gpu_tuning.cores};
   return {.has_f64 = features.float64,
           .shares_host_memory = false,
           .dots = std::move(dots),
           .computed_gemm_operands = 2,
-          .tuning = kGpuTuning,
+          .tuning = tuning,
           .gpu = features,
-          .gpu_tuning = gpu_tuning_of(features)};
+          .gpu_tuning = gpu_tuning};
 }
 
 std::string describe_cpu_code(const Target& target) {

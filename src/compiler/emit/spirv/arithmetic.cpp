@@ -59,13 +59,14 @@ class Arithmetic {
   }
   Id truth(spv::Op code, const Words& operands) { return out_.instruction(code, out_.type_of(Scalar::Bool), operands); }
 
+  // The constant comes last, where a driver can make it the offset of an access.
   Id sum() {
-    Id total = node_->imm == 0 ? 0 : number(node_->imm);
+    Id total = 0;
     for (size_t i = 0; i < args_.size(); ++i) {
       const Id term = node_->ints[i] == 1 ? args_[i] : op(spv::OpIMul, {args_[i], number(node_->ints[i])});
       total = total == 0 ? term : op(spv::OpIAdd, {total, term});
     }
-    return total;
+    return node_->imm == 0 ? total : op(spv::OpIAdd, {total, number(node_->imm)});
   }
 
   Id sum_quads() {
@@ -154,6 +155,9 @@ class Arithmetic {
       case Kind::Neg: return exact(op(spv::OpFNegate, args_));
       case Kind::Abs: return out_.extended(GLSLstd450FAbs, type_, args_);
       case Kind::Sqrt: return exact(out_.extended(GLSLstd450Sqrt, type_, args_));
+      case Kind::Min: return out_.extended(GLSLstd450FMin, type_, args_);
+      case Kind::Max: return out_.extended(GLSLstd450FMax, type_, args_);
+      case Kind::Scale: return out_.extended(GLSLstd450Exp2, type_, args_);
       case Kind::Floor: return out_.extended(GLSLstd450Floor, type_, args_);
       case Kind::Ceil: return out_.extended(GLSLstd450Ceil, type_, args_);
       case Kind::Trunc: return out_.extended(GLSLstd450Trunc, type_, args_);

@@ -15,6 +15,8 @@ using kernel::Expr;
 using kernel::Kind;
 using kernel::Scalar;
 
+constexpr int64_t kDriversOwn = 1;  // As a node's `imm`.
+
 // Vulkan's minimum and maximum may drop a NaN, and take the zeros as equal.
 Expr real_extreme(Kind kind, Expr a, Expr b) {
   const Expr tie = bitcast(kind == Kind::Max ? bits(a) & bits(b) : bits(a) | bits(b), a->type);
@@ -68,12 +70,6 @@ Expr residual(Expr a, Expr q, Expr b, Division division) {
   return (((a - q_high * b_high) - q_high * b_low) - q_low * b_high) - q_low * b_low;
 }
 
-// Marks a Div or a Sqrt that is left as the driver does it.
-constexpr int64_t kUncorrected = 1;
-Expr drivers_own(Kind kind, std::initializer_list<Expr> args) {
-  return make(kind, (*args.begin())->type, args, kUncorrected);
-}
-
 // Zeros, infinities and NaNs are right already, and the residual of a tiny `wanted` would underflow.
 Expr newton_step(Expr rough, Expr wanted, Expr error, Expr slope) {
   const Expr size = unary(Kind::Abs, wanted);
@@ -103,8 +99,7 @@ Expr corrected_root(Expr x, Division division) {
 
 Expr expand_division(Expr node, Division division) {
   if (const Expr special = without_constant_zero(node)) return special;
-  if (!is_real(node->type) || division == Division::Exact || node->imm == kUncorrected || node[0] == node.like(1))
-    return {};
+  if (!is_real(node->type) || division == Division::Exact || node[0] == node.like(1)) return {};
   return corrected_quotient(node[0], node[1], division);
 }
 
@@ -133,6 +128,14 @@ Expr nibble_as_float(Expr node) {
   return bitcast((half & (int64_t{15} << (shift % 16))) | bits(power), Scalar::F32) - power;
 }
 
+// Cutting a word down and widening it again needs no sign in between.
+Expr low_bits_of_word(Expr node) {
+  const Expr x = node[0];
+  const bool is_cut =
+      x.is(Kind::Cast) && x[0]->type == Scalar::I32 && (x->type == Scalar::I8 || x->type == Scalar::I16);
+  return is_cut && node->type == Scalar::I32 ? x[0] & ((int64_t{1} << bits_of(x->type)) - 1) : Expr();
+}
+
 // Without the feature, drivers need not keep the subnormals of f16, or round to it in any one way.
 Expr expand_cast(Expr node, const GpuFeatures& features) {
   if (!is_half_cast(node)) return nibble_as_float(node);
@@ -143,7 +146,12 @@ Expr expand_cast(Expr node, const GpuFeatures& features) {
 
 }  // namespace
 
+Expr drivers_own(Kind kind, std::initializer_list<Expr> args) {
+  return make(kind, (*args.begin())->type, args, kDriversOwn);
+}
+
 Expr expand_for_gpu(Expr node, const Target& target) {
+  if (node->kind >= Kind::Add && node->kind <= Kind::Scale && node->imm == kDriversOwn) return {};
   switch (node->kind) {
     case Kind::Math: return kernel::expand_portably(node);
     case Kind::Scale: return kernel::expand_scale(node);
@@ -153,14 +161,14 @@ Expr expand_for_gpu(Expr node, const Target& target) {
     case Kind::Trunc:
     case Kind::RoundEven: return node->type == Scalar::F64 ? kernel::expand_rounding(node) : Expr();
     case Kind::Cast: return expand_cast(node, target.gpu);
-    case Kind::UCast: return nibble_as_float(node);
+    case Kind::UCast: return is_real(node->type) ? nibble_as_float(node) : low_bits_of_word(node);
     case Kind::Pack: return expand_pack(node, target.gpu);
     case Kind::WideMul: return expand_wide_mul(node);
     case Kind::Mul: return without_constant_zero(node);
     case Kind::Div: return expand_division(node, target.gpu_tuning.division);
     case Kind::Sqrt: {
       const Division division = target.gpu_tuning.division;
-      return division == Division::Exact || node->imm == kUncorrected ? Expr() : corrected_root(node[0], division);
+      return division == Division::Exact ? Expr() : corrected_root(node[0], division);
     }
     case Kind::Min:
     case Kind::Max: return is_real(node->type) ? real_extreme(node->kind, node[0], node[1]) : Expr();

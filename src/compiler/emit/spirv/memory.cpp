@@ -68,7 +68,9 @@ Id Memory::pointer(int buffer, Scalar type, Id index, bool from_word, int width)
   const Id element = out_.vector_of(element_type(type), width);
   const int stride = bytes_of(type) * width;
   auto as_integer = [&] { return out_.instruction(spv::OpBitcast, out_.type_of(Scalar::I64), {address}); };
-  if (out_.held_bits(Scalar::Index) == 32) {
+  // AMD's GPUs add an unsigned 32-bit offset for nothing. Without 64-bit integers, a signed index has to do.
+  const bool is_narrow = out_.held_bits(Scalar::Index) == 32;
+  if (is_narrow && (!features_.int64 || features_.family.empty())) {
     // The validator refuses a bitcast to a pointer to narrow elements.
     const Id type_id = array_pointer(element, stride);
     const Id array = bits_of(type) >= 32 ? out_.instruction(spv::OpBitcast, type_id, {address})
@@ -77,7 +79,8 @@ Id Memory::pointer(int buffer, Scalar type, Id index, bool from_word, int width)
   }
   // Some drivers work out an access chain's offset in 32 bits.
   const Id wide = out_.type_of(Scalar::I64);
-  const Id offset = out_.instruction(spv::OpIMul, wide, {index, out_.constant(Scalar::I64, stride)});
+  Id offset = out_.instruction(spv::OpIMul, out_.type_of(Scalar::Index), {index, out_.constant(Scalar::Index, stride)});
+  if (is_narrow) offset = out_.instruction(spv::OpUConvert, wide, {offset});
   return out_.instruction(spv::OpConvertUToPtr, out_.pointer_to(kDevice, element),
                           {out_.instruction(spv::OpIAdd, wide, {as_integer(), offset})});
 }

@@ -53,6 +53,9 @@ uint64_t extended(const Operation& operation, uint64_t a, uint64_t b, uint64_t c
     case GLSLstd450Ceil: return real(std::ceil);
     case GLSLstd450Trunc: return real(std::trunc);
     case GLSLstd450RoundEven: return real(std::nearbyint);
+    case GLSLstd450Exp2: return real(std::exp2);
+    case GLSLstd450FMin: return reals.write(std::fmin(reals.read(a, bits), reals.read(b, bits)), bits);
+    case GLSLstd450FMax: return reals.write(std::fmax(reals.read(a, bits), reals.read(b, bits)), bits);
     case GLSLstd450Sqrt: return reals.write(reals.root(reals.read(a, bits), bits), bits);
     case GLSLstd450Fma: {
       const double x = reals.read(a, bits);
