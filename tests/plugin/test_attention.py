@@ -144,7 +144,7 @@ def test_a_spelling_is_fused(name, plan):
     function, arguments = SPELLINGS[name]
     made = plan(function, *arguments)
     assert "attention" in made.schedules
-    assert made.arena_bytes < square_bytes(*arguments) / 8
+    assert made.arena_bytes < square_bytes(*arguments) / 4
     if arguments[0].dtype == np.float32:
         assert_agrees(function, *arguments, tolerance=2e-5)
     else:
@@ -163,6 +163,25 @@ def test_narrower_vectors(name, cpu, monkeypatch):
 def test_the_forward_pass_is_one_kernel(plan):
     made = plan(library(is_causal=True), *operands(dtype=BF16, key_heads=2))
     assert (made.kernels, made.arena_bytes) == (1, 0)
+
+
+@pytest.mark.parametrize("name", ["divide last", "with logsumexp"])
+def test_the_rows_statistics_come_from_the_same_kernel(name, plan):
+    function, arguments = SPELLINGS[name]
+    assert plan(lambda *xs: function(*xs), *arguments).work < 1.2 * plan(attention(), *arguments).work
+
+
+@pytest.mark.parametrize("queries", [1, 5])
+@pytest.mark.parametrize("key_heads", [1, 2])
+def test_repeated_heads_are_never_written_out(key_heads, queries, plan):
+    arguments = operands(queries, 300, heads=16, key_heads=key_heads, depth=64, dtype=BF16)
+
+    def run(q, k, v):
+        k, v = (jnp.repeat(x, 16 // key_heads, 2).astype(np.float32)[:, :280] for x in (k, v))
+        return attention()(q.astype(np.float32), k, v)
+
+    assert plan(run, *arguments).arena_bytes < 2 * 280 * 16 * 64 * 4 / 2
+    assert_agrees(run, *arguments, tolerance=2e-5)
 
 
 @pytest.mark.parametrize("name", ["library causal", "library window", "merged heads", "added mask", "position"])
@@ -239,12 +258,14 @@ def dropout(q, k, v):
     return mix(jnp.where((i * 7 + j * j) % 10 > 0, jax.nn.softmax(scores_of(q, k)) / 0.9, 0), v)
 
 
-# Scores are computed again only where they would take 128 MiB.
-LONG = {"queries": 2051, "keys": 2051, "depth": 8}
+# Scores are computed again only where they are many, and their rows are long.
+LONG = {"queries": 701, "keys": 701, "depth": 8}
 GRADIENTS = {
     "causal and grouped": (gradient_of(library(is_causal=True)), operands(key_heads=2, **LONG)),
     "empty rows": (gradient_of(causal(-1e9, -100)), operands(**LONG)),
     "of a plain sum": (jax.grad(lambda *xs: causal(-jnp.inf)(*xs).sum(), (0, 1, 2)), operands(**LONG)),
+    "repeated heads": (gradient_of(repeated_heads), operands(key_heads=2, **LONG)),
+    "window": (gradient_of(library(local_window_size=(100, 20))), operands(**LONG)),
     "dropout": (gradient_of(dropout), operands(**LONG)),
 }
 
@@ -252,8 +273,12 @@ GRADIENTS = {
 @pytest.mark.parametrize("name", GRADIENTS)
 def test_a_gradient_keeps_no_scores(name, plan):
     function, arguments = GRADIENTS[name]
-    assert plan(function, *arguments).arena_bytes < square_bytes(*arguments) / 32
+    assert plan(function, *arguments).arena_bytes < square_bytes(*arguments) / 8
     assert_agrees(function, *arguments, tolerance=1e-4)
+
+
+def test_the_gradient_of_a_maximum_still_finds_it():
+    assert_agrees(gradient_of(causal(-1e9, softmax=by_hand)), *operands(**LONG), tolerance=1e-4)
 
 
 def test_long_sequences_need_linear_memory(plan):

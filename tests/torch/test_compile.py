@@ -226,6 +226,20 @@ def test_attention_and_its_gradient(options):
     assert_close(*([y, *torch.autograd.grad(y.sum(), inputs)] for y in results))
 
 
+@pytest.mark.parametrize("key_heads", [2, 4])
+def test_long_attention_is_fused_in_both_directions(key_heads, monkeypatch, tmp_path):
+    def function(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+
+    monkeypatch.setenv("CANTER_DUMP", str(tmp_path))
+    inputs = [torch.randn(1, heads, 1001, 16, requires_grad=True) for heads in (4, key_heads, key_heads)]
+    results = [f(*inputs) for f in (on_canter(function), function)]
+    assert_close(*([y, *torch.autograd.grad(y, inputs, inputs[0])] for y in results))
+    arenas = [int(plan.read_text().split()[2]) for plan in tmp_path.glob("*/*-lay-out-arena.txt")]
+    assert len(arenas) == 2
+    assert max(arenas) < 4 * 1001 * 1001 * 4 / 8
+
+
 @pytest.mark.parametrize("recompute", [False, True])
 def test_dropout_is_seeded_and_its_gradient_uses_the_same_mask(recompute):
     def drop(x):

@@ -108,9 +108,9 @@ class CacheRules:
         self.slots[slot] = old, arrays.write_block(old, states.rank - 2, start, states.to(self.dtype))
         return self.slots[slot][1]
 
-    def _attend(self, op: Op, queries: Value, _keys: Value, _values: Value, *options: Any) -> list[Value]:
-        (keys, values), (dropout, causal, mask, scale) = attention.keys_and_values(op), options
+    def _attend(self, op: Op, queries: Value, keys: Value, values: Value, *options: Any) -> list[Value]:
+        dropout, causal, mask, scale = options
         if mask is not None and keys.shape[2] == mask.shape[-1] == self.capacity:
             keys, values = keys.slice(2, 0, self.visible), values.slice(2, 0, self.visible)
             mask = mask.slice(mask.rank - 1, 0, self.visible)
-        return attention.attend(op, queries, keys, values, dropout, causal, mask, scale)
+        return attention.attention(op, queries, keys, values, dropout, causal, mask, scale)

@@ -15,7 +15,6 @@
 #include "compiler/kernel/attention.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "compiler/cpu/microkernels.h"
@@ -45,6 +44,7 @@ constexpr int64_t kBlockKeys = 96;    // Their scores for one panel take 24 KiB,
 constexpr int64_t kMostPanels = 8;    // In a task. They share the copying of each block of keys.
 constexpr int64_t kFewestTasks = 32;  // Tasks get fewer panels, to make this many.
 constexpr int64_t kRowPadding = 16;   // Elements. It keeps rows of 2^n bytes from falling into a few sets of the cache.
+constexpr double kPanelOverhead = 0.6;  // What a panel costs whatever its width, in vectors; measured on Ice Lake.
 constexpr int kMostUnrolledCode = 320;  // Instructions.
 
 // A block of keys or of values in scratch: one element for each key, and each point of `vars`.
@@ -66,6 +66,19 @@ struct Product {
   int64_t panel_size;  // In elements.
   int scores;
 };
+
+// The width of panel that takes the least time over all the queries, counting the idle lanes of the last.
+int choose_vectors(int64_t queries, const Target& target) {
+  const auto time_for = [&](int vectors) {
+    const int64_t panels = ceil_div(queries, int64_t{vectors} * target.lanes(kF32));
+    return static_cast<double>(panels) * (vectors + kPanelOverhead);
+  };
+  int best = most_panel_vectors(target);
+  for (int vectors = best - 1; vectors > 0; --vectors) {
+    if (vectors % tile_vectors(target, vectors) == 0 && time_for(vectors) < time_for(best)) best = vectors;
+  }
+  return best;
+}
 
 class AttentionBuilder {
  public:
@@ -99,8 +112,7 @@ class AttentionBuilder {
     Exprs outer = attention_.batch;
     query_ = attention_.m.empty() ? pool_.fresh_var(1) : std::ranges::max(attention_.m, {}, &Expr::extent);
     std::ranges::remove_copy(attention_.m, std::back_inserter(outer), query_);
-    const auto needed_vectors = static_cast<unsigned>(ceil_div(query_.extent(), lanes_));
-    vectors_ = std::min(most_panel_vectors(target_), static_cast<int>(std::bit_ceil(needed_vectors)));
+    vectors_ = choose_vectors(query_.extent(), target_);
     width_ = int64_t{vectors_} * lanes_;
     tile_ = tile_rows(target_, vectors_);
 
@@ -176,7 +188,7 @@ class AttentionBuilder {
   // One step for each vector of a panel's row, several at a time if they are short.
   Nest across_panel(Expr column, const Stores& stores) const {
     int copies = std::min(vectors_, 4);
-    while (copies > 1 && copies * code_size(roots_of(stores)) > kMostUnrolledCode) copies /= 2;
+    while (copies > 1 && (vectors_ % copies != 0 || copies * code_size(roots_of(stores)) > kMostUnrolledCode)) --copies;
     return build_nest(target_, {{column, lanes_, copies}}, stores);
   }
 
@@ -438,14 +450,43 @@ class AttentionBuilder {
 
   static Expr exponential(Expr x) { return math(kernel::MathFunction::Exp, {x}); }
 
-  // The epilogue. Its vectors run along the queries if the result does, and otherwise along the last axis of n.
-  Block finish() const {
+  // The largest parts of the epilogue that depend on a row's maximum or sum, and not on its column.
+  Exprs row_terms() const {
+    const auto outside = [](Expr node) { return !node.is(Kind::Result); };
+    kernel::ExprMap<bool> varies;  // From column to column.
+    const auto is_row_term = [&](Expr node) { return node->reduces && node->type == kF32 && !varies[node]; };
+    Exprs terms;
+    for (Expr node : post_order(roots_of(kernel_.stores), outside)) {
+      varies[node] = node == attention_.weighted || std::ranges::count(attention_.n, node) > 0;
+      if (node.is(Kind::Result)) continue;
+      for (Expr arg : node->args) varies[node] |= varies[arg];
+      for (Expr arg : node->args) {
+        if (varies[node] && is_row_term(arg) && std::ranges::count(terms, arg) == 0) terms.push_back(arg);
+      }
+    }
+    return terms;
+  }
+
+  // The epilogue. Its vectors run along the queries if the result does. Otherwise they run along the last axis of n,
+  // and squares of totals are transposed in registers.
+  Block finish() {
     const Expr panel = loop_var(pool_, panels_);
     const Expr column = pool_.fresh_var(std::min(width_, query_.extent()));
     const Expr query = query_at(panel, column);
-    Substitution locate(query_, query);
-    if (attention_.maximum) locate.set(attention_.maximum, settled(maxima_, panel * width_ + column));
-    if (attention_.sum) locate.set(attention_.sum, settled(sums_, panel * width_ + column));
+    Substitution of_row(query_, query);
+    if (attention_.maximum) of_row.set(attention_.maximum, settled(maxima_, panel * width_ + column));
+    if (attention_.sum) of_row.set(attention_.sum, settled(sums_, panel * width_ + column));
+
+    Substitution locate = of_row;
+    Stores kept;
+    for (Expr term : row_terms()) {
+      kept.push_back(store(add_floats(width_), column, of_row(term)));
+      locate.set(term, settled(kept.back().buffer, column));
+    }
+    Block block;
+    if (!kept.empty())
+      block = build_nest(target_, {{column, lanes_within(target_, lanes_, column.extent())}}, kept).loops();
+
     if (values_) {
       const Expr element = kernel::flatten(pool_, attention_.n, extents_of(attention_.n));
       locate.set(attention_.weighted, settled(weighted_, panel * weighted_size_ + element * width_ + column));
@@ -457,8 +498,13 @@ class AttentionBuilder {
     std::vector<Loop> loops;
     for (Expr var : attention_.n) loops.push_back({var});
     loops.insert(by_queries ? loops.end() : loops.begin(), {column});
-    loops.back().lanes = lanes_within(target_, lanes_, loops.back().var.extent());
-    return for_all(panel, build_nest(target_, loops, stores, {.once = kernel_.in_place}).loops());
+    const int side = std::min(lanes_, 8);
+    const bool by_squares = !by_queries && std::min(column.extent(), loops.back().var.extent()) >= side &&
+                            side * code_size(roots_of(stores)) <= kMostUnrolledCode;
+    loops.back().lanes = by_squares ? side : lanes_within(target_, lanes_, loops.back().var.extent());
+    if (by_squares) loops[0].copies = side;
+    block.push_back(scope(build_nest(target_, loops, stores, {.once = kernel_.in_place}).loops()));
+    return for_all(panel, std::move(block));
   }
 
   const Kernel& kernel_;

@@ -19,6 +19,9 @@ struct AttentionTuning {
   // With fewer tiles of queries than this, the keys are split into parts that run side by side.
   int64_t busy_tiles = 0;
   int64_t tile_rows = 64;  // Queries in such a tile.
+  // Computing scores again pays only in rows this many times as long as a query, without and with a causal mask.
+  int64_t recomputed_keys_per_depth = 0;
+  int64_t recomputed_masked_keys_per_depth = 0;
 };
 
 struct Tuning {
@@ -60,7 +63,9 @@ constexpr Tuning kCpuTuning = {
                   .least_keys = 64,
                   .most_depth = 256,
                   .least_bytes = int64_t{1} << 18,
-                  .least_recomputed_bytes = int64_t{128} << 20},
+                  .least_recomputed_bytes = int64_t{8} << 20,
+                  .recomputed_keys_per_depth = 32,
+                  .recomputed_masked_keys_per_depth = 8},
 };
 
 // Measured on two cores of Zen 3, Zen 4 and Zen 5.

@@ -1,9 +1,7 @@
-"""Scaled dot-product attention and its gradient. Query heads that share a key head go through it together."""
+"""Scaled dot-product attention and its gradient, as their definitions. The compiler finds and fuses them."""
 
 import math
 from typing import Any
-
-from torch.fx import Node
 
 from canter._torch.arrays import dot, reduce, widen
 from canter._torch.errors import UnsupportedError
@@ -12,9 +10,14 @@ from canter._torch.lowering import Op, aten, lowers
 from canter._torch.ops.normalization import masked_softmax
 
 
-def _grouped(x: Value, keys: Value) -> Value:
-    """From [batch, head, query, ...] to [batch, key head, its queries, ...]."""
-    return x.reshape((x.shape[0], keys.shape[1], x.shape[1] // keys.shape[1] * x.shape[2], x.shape[3]))
+def _groups(queries: Value, x: Value) -> tuple[int, ...]:
+    """The shape of keys or values as [batch, head, query head that shares it, key, feature]."""
+    batch, heads, *rest = x.shape
+    return (batch, heads, queries.shape[1] // max(heads, 1), *rest)
+
+
+def _repeated(x: Value, queries: Value) -> Value:
+    return x.expand(_groups(queries, x), (0, 1, 3, 4)).reshape((*queries.shape[:2], *x.shape[2:]))
 
 
 def _scale(queries: Value, scale: float | None) -> float:
@@ -24,8 +27,7 @@ def _scale(queries: Value, scale: float | None) -> float:
 def _scores(queries: Value, keys: Value, dropout: float, causal: bool, mask: Value | None, scale: Any) -> Value:
     if dropout:
         raise UnsupportedError("PyTorch's fused attention has no dropout on a CPU")
-    scores = dot(_grouped(queries, keys), keys, 3, 3, batch=2).reshape((*queries.shape[:3], keys.shape[2]))
-    scores = scores * _scale(queries, scale)
+    scores = dot(queries, _repeated(keys, queries), 3, 3, batch=2) * _scale(queries, scale)
     if mask is not None:
         scores = scores + mask.to(scores.dtype)
     if causal:
@@ -34,49 +36,26 @@ def _scores(queries: Value, keys: Value, dropout: float, causal: bool, mask: Val
     return scores
 
 
-def _before_repeating(op: Op, node: Node) -> Value:
-    """Models often repeat each key head for its queries, as expand() and reshape(). This finds the heads themselves."""
-    values, source = op.lowering.values, node
-    while source.target in (aten.view.default, aten._unsafe_view.default, aten.clone.default):
-        source = source.args[0]
-    if source.target is aten.expand.default and values[source].rank == 5:
-        batch, heads, count, *rest = values[source].shape
-        if values[source.args[0]].shape == (batch, heads, 1, *rest) and values[node].shape == (
-            batch,
-            heads * count,
-            *rest,
-        ):
-            return values[source.args[0]].reshape((batch, heads, *rest))
-    return values[node]
-
-
-def keys_and_values(op: Op) -> list[Value]:
-    found = [_before_repeating(op, node) for node in op.node.args[1:3]]
-    return found if found[0].shape[1] == found[1].shape[1] else list(op.lowering.read(op.node.args[1:3]))
-
-
-def attend(op: Op, queries: Value, keys: Value, values: Value, *options: Any) -> list[Value]:
-    weights, logarithms = masked_softmax(_scores(queries, keys, *options), 3)
-    mixed = dot(_grouped(weights, keys), widen(values), 3, 2, batch=2)
-    return [mixed.reshape(op.shape), logarithms.reshape(op.shape_of(1))]
-
-
 @lowers(aten._scaled_dot_product_flash_attention_for_cpu)
-def attention(op: Op, queries: Value, _keys: Value, _values: Value, *options: Any) -> list[Value]:
-    return attend(op, queries, *keys_and_values(op), *options)
+def attention(op: Op, queries: Value, keys: Value, values: Value, *options: Any) -> list[Value]:
+    weights, logarithms = masked_softmax(_scores(queries, keys, *options), 3)
+    mixed = dot(weights.to(queries.dtype), _repeated(values, queries), 3, 2, batch=2)
+    return [mixed, logarithms.reshape(op.shape_of(1))]
 
 
 @lowers(aten._scaled_dot_product_flash_attention_for_cpu_backward)
 def attention_backward(
-    op: Op, gradient: Value, queries: Value, keys: Value, values: Value, mixed: Value, logarithms: Value, *options: Any
+    _: Op, gradient: Value, queries: Value, keys: Value, values: Value, mixed: Value, logarithms: Value, *options: Any
 ) -> list[Value]:
     scores = _scores(queries, keys, *options)
-    weights = _grouped((scores - logarithms.expand(scores.shape, range(3))).apply("exponential"), keys)
-    gradient, mixed, queries = (_grouped(widen(x), keys) for x in (gradient, mixed, queries))
-    expected = reduce(gradient * mixed, "add", [3], keep=True)
-    slopes = weights * (dot(gradient, widen(values), 3, 3, batch=2) - expected) * _scale(queries, options[-1])
+    weights = (scores - logarithms.expand(scores.shape, range(3))).apply("exponential")
+    expected = reduce(widen(gradient) * widen(mixed), "add", [3], keep=True)
+    slopes = weights * (dot(gradient, _repeated(values, queries), 3, 3, batch=2) - expected)
+    slopes = (slopes * _scale(queries, options[-1])).to(queries.dtype)
+    of_keys = dot(slopes, queries, 2, 2, batch=2)
+    of_values = dot(weights.to(queries.dtype), gradient, 2, 2, batch=2)
     return [
-        dot(slopes, widen(keys), 3, 2, batch=2).reshape(op.shape),
-        dot(slopes, queries, 2, 2, batch=2),
-        dot(weights, gradient, 2, 2, batch=2),
+        dot(slopes, _repeated(keys, queries), 3, 2, batch=2),
+        reduce(of_keys.reshape(_groups(queries, keys)), "add", [2]),
+        reduce(of_values.reshape(_groups(queries, values)), "add", [2]),
     ]

@@ -33,6 +33,9 @@ void find_arg_extremes(Module& module);
 // Becomes a ReduceWindow that finds each window's choice, and a sum over the windows that cover each element.
 void lower_select_and_scatter(Module& module);
 
+// Where one operand of a DotGeneral repeats along a batch dimension, the other's matching batches become more rows.
+void group_repeated_batches(Module& module);
+
 // Sums of narrow floats run in f32, and contractions in their result's type or a wider one. A contraction's operands
 // get that type too, unless a dot instruction of the target takes narrower ones.
 void widen_accumulation(Module& module, const Target& target);
@@ -40,6 +43,9 @@ void widen_accumulation(Module& module, const Target& target);
 // Products whose results pass through an exponential, and are then only reduced along their rows or columns, become
 // Scores, and those reductions become Attentions. Where the weights of one are a softmax, it computes that online.
 void fuse_attention(Module& module, const AttentionTuning& tuning);
+
+// An Attention that only finds the rows' maxima and sums takes them from one with values that has the same scores.
+void share_softmax_statistics(Module& module);
 
 // A long Scan by a formula is done in blocks, which round less and run side by side.
 void block_formula_scans(Module& module);

@@ -136,13 +136,16 @@ class Search {
     for (const Element& product : products) {
       if (!keep_shared_rows(product, keys, rows)) return std::nullopt;
     }
-    reader.rows = 1;
-    for (Expr row : rows) reader.rows *= row.extent();
+    int64_t longest_rows = 1;  // Vectors run along just one dimension.
+    for (Expr row : rows) {
+      reader.rows *= row.extent();
+      longest_rows = std::max(longest_rows, row.extent());
+    }
 
     const Type& scores = reader.element.value.type();
-    const int64_t key_count = product(pick(scores.shape, reader.key_dimensions));
-    const int64_t columns = node.type().size() / (scores.size() / key_count);
-    if (reader.rows < tuning_.least_rows || key_count < std::max(tuning_.least_keys, kShortestSum) ||
+    reader.keys = product(pick(scores.shape, reader.key_dimensions));
+    const int64_t columns = node.type().size() / (scores.size() / reader.keys);
+    if (longest_rows < tuning_.least_rows || reader.keys < std::max(tuning_.least_keys, kShortestSum) ||
         columns > tuning_.most_depth) {
       return std::nullopt;
     }
@@ -186,11 +189,36 @@ class Search {
     const auto is_online = [](const Reader& reader) {
       return reader.softmax || plain_reduction(*reader.node) == Op::Maximum;
     };
-    const bool recomputes = !std::ranges::all_of(graph_.readers, is_online);
-    const int64_t least_bytes = recomputes ? tuning_.least_recomputed_bytes : tuning_.least_bytes;
-    return std::ranges::any_of(graph_.readers, &Reader::has_values) &&
-           graph_.products[0]->type().bytes() >= least_bytes;
+    const Node& product = *graph_.products[0];
+    if (std::ranges::none_of(graph_.readers, &Reader::has_values)) return false;
+    if (std::ranges::all_of(graph_.readers, is_online)) return product.type().bytes() >= tuning_.least_bytes;
+
+    const int64_t keys_per_depth =
+        compares_positions() ? tuning_.recomputed_masked_keys_per_depth : tuning_.recomputed_keys_per_depth;
+    const auto is_long = [&](const Reader& reader) { return reader.keys >= keys_per_depth * depth_of(product); };
+    return product.type().bytes() >= tuning_.least_recomputed_bytes && std::ranges::all_of(graph_.readers, is_long);
   }
+
+  // Whether the scores depend on the order of two positions, as with a causal mask. Half of them are then skipped.
+  bool compares_positions() const {
+    const auto is_position = [](Value x) { return is_integer(x.dtype()) && constant_of(x) == nullptr; };
+    std::vector<const Node*> sources(scores_.begin(), scores_.end());
+    std::unordered_set<const Node*> known = is_score_;
+    for (size_t i = 0; i < std::min(sources.size(), 2 * kMostNodes); ++i) {
+      const Node& node = *sources[i];
+      if (info(node.op).kind != OpKind::Elementwise && !is_reindexing(node)) continue;
+      if (node.op == Op::Compare && std::ranges::all_of(node.operands, is_position) && is_square(node.type())) {
+        const std::string& direction = node.attributes.text("comparison_direction");
+        if (direction != "EQ" && direction != "NE") return true;
+      }
+      for (Value operand : node.operands) {
+        if (known.insert(operand.node).second) sources.push_back(operand.node);
+      }
+    }
+    return false;
+  }
+
+  bool is_square(const Type& type) const { return type.size() >= graph_.readers[0].keys * graph_.readers[0].keys / 2; }
 
   Module& module_;
   const Users& users_;

@@ -18,7 +18,8 @@ struct Reader {
   size_t side;  // Which operand the scores are.
   Element element;
   Ints key_dimensions;
-  int64_t rows = 0;  // That share their keys and values.
+  int64_t keys = 0;  // In a row.
+  int64_t rows = 1;  // That share their keys and values.
   std::optional<Softmax> softmax;
 };
 
