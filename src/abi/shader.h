@@ -26,11 +26,13 @@ struct GpuFeatures {
   bool int64 = false;
   bool storage8 = false;  // Without these two, narrow elements are read and written through their words.
   bool storage16 = false;
+  // Only the earliest files need these five.
   bool subgroups = false;   // Arithmetic across a subgroup.
   bool specials32 = false;  // The driver can be told to keep NaNs, infinities and the sign of zero.
   bool specials64 = false;
   bool subnormals32 = false;  // And subnormal numbers.
   bool subnormals64 = false;
+
   bool float16 = false;     // It converts to and from f16 as IEEE 754 does.
   bool int8_dots = false;   // It has a fast dot product of the bytes of two words.
   int64_t invocations = 0;  // In a workgroup.

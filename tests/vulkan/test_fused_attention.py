@@ -56,6 +56,8 @@ def cases(dtype):
         "deep": (with_logsumexp, operands(17, 66, depth=200, columns=140, dtype=dtype)),
         "two products": (two_products, operands(32, 40, dtype=dtype)),
         "decoding": (attention(from_position), (*operands(1, 1024, dtype=dtype), np.int32(300))),
+        "decoding, grouped": (library(), operands(2, 300, depth=40, heads=3, key_heads=1, dtype=dtype)),
+        "decoding, with no key": (causal(-1e4, -2), operands(3, 500, dtype=dtype)),
         "rows that see no key": (causal(-1e4, -20), operands(33, 100, dtype=dtype)),
         "those, guarded": (causal(-jnp.inf, -20, softmax=as_in_pytorch), operands(33, 100, dtype=dtype)),
     }
@@ -68,6 +70,7 @@ def test_interpreted(gpu, dtype):
     together = lambda all: [case[0](*own) for case, own in zip(chosen, all, strict=True)]  # noqa: E731
     results, schedules = interpret(gpu, together, [arguments for _, arguments in chosen])
     assert schedules.count("attention") >= len(chosen)
+    assert schedules.count("decoding-attention") == 3
     assert ("matrix_k=16" in schedules) == (dtype == F16 and gpu not in ("portable", "apple"))
     for function, arguments in chosen:
         count = len(jax.tree.leaves(jax.eval_shape(function, *arguments)))

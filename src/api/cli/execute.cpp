@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/probe/probe.h"
+#include "api/probe/stopwatch.h"
 #include "compiler/graph/eval/evaluator.h"
 #include "compiler/graph/legalize/pipeline.h"
 #include "compiler/graph/reader/common.h"
@@ -78,6 +79,7 @@ std::vector<Literal> evaluate_call(Invocation invocation) {
 CompileOptions options_for(runtime::Device& device) {
   CompileOptions options = options_from_environment();
   options.gpu = checked_features(device);
+  options.stopwatch = stopwatch_if_tuning(device);
   return options;
 }
 

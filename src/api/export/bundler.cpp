@@ -6,6 +6,7 @@
 #include "api/export/variables.h"
 #include "api/export/variants.h"
 #include "api/probe/probe.h"
+#include "api/probe/stopwatch.h"
 #include "canter/canter.h"
 #include "compiler/driver/compile.h"
 #include "compiler/graph/reader/reader.h"
@@ -35,6 +36,7 @@ void compile_entry(bundle::Bundle& bundle, std::string_view source, const std::f
     if (options.threads != 0) settings.threads = options.threads;
     if (is_cpu && !options.cpus[i].empty()) settings.cpu = options.cpus[i];
     if (!is_cpu) settings.gpu = features_of(bundle.variants[i], options);
+    if (options.output.empty()) settings.stopwatch = stopwatch_if_tuning(*options.device);
     const auto make = [&] { return compile(std::move(module), settings); };
     const std::string detail = fmt::format("@{}({})", request.function, request.shapes.value_or("as declared"));
     Program program = options.output.empty() ? compile_through_cache(source, settings, detail, make) : make();

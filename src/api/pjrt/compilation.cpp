@@ -7,6 +7,7 @@
 #include "abi/device_routines.h"
 #include "abi/serialize.h"
 #include "api/probe/probe.h"
+#include "api/probe/stopwatch.h"
 #include "compiler/driver/compile.h"
 #include "compiler/graph/reader/reader.h"
 #include "compiler/graph/spmd/partition.h"
@@ -165,6 +166,7 @@ CompileOptions options_for(const std::vector<Device*>& devices) {
   for (Device* device : devices) {
     if (options.gpu) options.gpu->intersect(*checked_features(device->open()));
   }
+  if (devices.size() == 1) options.stopwatch = stopwatch_if_tuning(devices[0]->open());
   return options;
 }
 

@@ -54,6 +54,7 @@ Backend backend_for(const CompileOptions& options) {
   backend.target.threads = threads_for(options);
   backend.target.int8_activations = options.int8_activations;
   backend.target.half_products = options.half_products;
+  backend.target.stopwatch = options.stopwatch;
   backend.target.overrides = options.overrides;
   return backend;
 }
@@ -149,7 +150,7 @@ std::string compiler_identity(const CompileOptions& options) {
 }
 
 std::string cache_key(std::string_view source, const CompileOptions& options, std::string_view detail) {
-  std::string choices = std::to_string(threads_for(options));
+  std::string choices = fmt::format("{}{}", threads_for(options), options.stopwatch ? " tuned" : "");
   for (const auto& [name, value] : options.overrides) choices += fmt::format(" {}={}", name, value);
   return ProgramCache::key({source, detail, compiler_identity(options), choices});
 }

@@ -14,6 +14,8 @@
 
 namespace canter {
 
+class Stopwatch;
+
 struct CompileOptions {
   std::string entry = "main";
   // For programs with dynamic shapes: each argument's Type, or its Literal where it may be a size.
@@ -31,6 +33,8 @@ struct CompileOptions {
   // For tests and searches: see Target::overrides.
   std::map<std::string, int64_t> overrides;
   StageOptions stages;
+  // If set, heavy kernels are tuned on its device. That never changes a result.
+  std::shared_ptr<const Stopwatch> stopwatch;
 };
 
 // The defaults, with what the environment's settings change. The APIs start from this; compile() reads no setting.

@@ -7,12 +7,12 @@
 //       for each row, a few invocations:         // Vulkan hides which invocation holds which element of a matrix.
 //         compute its scores, its new maximum and its weights
 //       decay the results, and add the weights times the values
-//     if some row shows that the mask hid too little:  do the same for the other tiles
 //     run the epilogue on each result
 #include <algorithm>
 #include <cmath>
 
 #include "compiler/gpu/attention_tiling.h"
+#include "compiler/gpu/key_tiles.h"
 #include "compiler/gpu/online_softmax.h"
 #include "compiler/gpu/parallel.h"
 #include "compiler/kernel/index.h"
@@ -27,11 +27,6 @@ using kernel::extents_of;
 using kernel::Kernel;
 using kernel::Substitution;
 using Queries = AttentionTiling::Queries;
-
-// The tiles of keys from `first` on, which wrap around.
-struct KeyTiles {
-  Expr first, count;
-};
 
 class AttentionBuilder {
  public:
@@ -68,7 +63,9 @@ class AttentionBuilder {
       append(body, results_->clear());
       values_.emplace(shader_, tiling_.values, operand(attention_.value), columns_, keys_, key_tile_, buffers_);
     }
-    visit_keys();
+    const auto maximum = [&](Block& /*block*/) { return get(maximum_); };
+    add_key_loop(shader_, {attention_, rows_, keys_.length, shared_, tiling_.flag, row_, maximum},
+                 std::bind_front(&AttentionBuilder::visit, this));
     finish();
     return std::move(shader_);
   }
@@ -118,58 +115,6 @@ class AttentionBuilder {
     shader_.body.push_back(barrier());
   }
 
-  // An axis that does not wrap around within the tile takes the values between those of its first row and its last.
-  std::vector<kernel::RowSpan> row_spans() const {
-    Substitution first;
-    Substitution last;
-    rows_.place(first, pool_.index(0));
-    rows_.place(last, pool_.index(rows_.length - 1));
-    std::vector<kernel::RowSpan> spans;
-    int64_t period = rows_.count();
-    for (Expr var : rows_.vars) {
-      const bool wraps = !spans.empty() && period % rows_.length != 0;
-      spans.push_back({var, wraps ? var.like(0) : first(var), wraps ? var.like_bits(var->hi) : last(var)});
-      period /= var.extent();
-    }
-    return spans;
-  }
-
-  void visit_keys() {
-    const kernel::VisibleKeys visible = visible_keys(attention_, row_spans());
-    const int64_t all = key_tile_.extent();
-    const Expr first = kernel::min_index(floor_div(visible.begin, keys_.length), all - 1);
-    const Expr count = kernel::clamp_index(floor_div(visible.end + (keys_.length - 1), keys_.length) - first, 0, all);
-    if (visible.can_skip.is_constant(1) || count.is_constant(all)) return append(shader_.body, visit({first, count}));
-
-    const Expr round = pool_.fresh_var(2);
-    const Expr is_first = in_range(round, 1);
-    const Expr must_go_on = unequal(shader_.read(shared_, tiling_.flag), pool_.constant(Scalar::I32, 0));
-    const auto choose = [&](Expr condition, Expr a, Expr b) {
-      return known_index(select(condition, from_index(a, Scalar::I32), from_index(b, Scalar::I32)), 2 * all);
-    };
-    const KeyTiles tiles = {pool_.fresh_var(2 * all), pool_.fresh_var(all + 1)};
-    Block each_round = {barrier(), let(tiles.first, choose(is_first, first, first + count)),
-                        let(tiles.count, choose(is_first, count, choose(must_go_on, -count + all, pool_.index(0)))),
-                        barrier()};
-    append(each_round, visit(tiles));
-    each_round.push_back(if_then(is_first, check_skipping(visible.can_skip)));
-    shader_.body.push_back({.stores = {shader_.write(shared_, tiling_.flag, pool_.constant(Scalar::I32, 0))}});
-    append(shader_.body, for_all(round, std::move(each_round)));
-  }
-
-  // Raises the flag unless `can_skip` holds for each of the tile's rows, or for each key.
-  Block check_skipping(Expr can_skip) {
-    const bool is_of_keys = std::ranges::any_of(attention_.k, [&](Expr key) { return can_skip.uses(key); });
-    const Stretch all_keys = {attention_.k, pool_.index(0)};
-    const Expr trip = loop_var(pool_, is_of_keys ? ceil_div(all_keys.count(), tiling_.invocations) : 1);
-    Substitution at;
-    rows_.place(at, row_);
-    all_keys.place(at, trip * tiling_.invocations + shader_.invocation);
-    if (attention_.maximum) at.set(attention_.maximum, get(maximum_));
-    return for_all(trip,
-                   {atomic_write(Kind::Or, {{shared_, tiling_.flag, pool_.constant(Scalar::I32, 1), ~at(can_skip)}})});
-  }
-
   Block fetch_keys(Expr tile) const {
     Block block;
     for (const Stager& keys : key_stagers_) block.push_back(keys.fetch(tile));
@@ -179,13 +124,12 @@ class AttentionBuilder {
 
   Block visit(const KeyTiles& tiles) {
     const Expr step = pool_.fresh_var(key_tile_.extent());
-    const auto tile_at = [&](Expr number) { return floor_mod(tiles.first + number, key_tile_.extent()); };
-    Block each_tile = {let(key_tile_, tile_at(step))};
+    Block each_tile = {let(key_tile_, tiles.at(step))};
     append(each_tile, tiling_.queries == Queries::Streamed ? stream_products() : Block{barrier()});
     for (const Stager& keys : key_stagers_) each_tile.push_back(keys.commit());
     if (values_) each_tile.push_back(values_->commit());
     if (!key_stagers_.empty()) each_tile.push_back(barrier());
-    append(each_tile, fetch_keys(tile_at(step + 1)));
+    append(each_tile, fetch_keys(tiles.at(step + 1)));
     for (size_t i = 0; i < key_stagers_.size(); ++i) {
       const AttentionTiling::Product& product = tiling_.products[i];
       append(each_tile, sums_[i]->clear());
@@ -195,7 +139,7 @@ class AttentionBuilder {
     if (!key_stagers_.empty()) each_tile.push_back(row_barrier());
     append(each_tile, weigh_keys());
 
-    Block block = fetch_keys(tile_at(pool_.index(0)));
+    Block block = fetch_keys(tiles.at(pool_.index(0)));
     block.push_back(for_range(step, pool_.index(0), tiles.count, std::move(each_tile)));
     for (Expr outer : std::span(attention_.k).first(attention_.k.size() - 1)) block = for_all(outer, std::move(block));
     return block;

@@ -13,6 +13,7 @@
 #include "compiler/gpu/small_loop.h"
 #include "compiler/gpu/sort.h"
 #include "compiler/gpu/triangular.h"
+#include "compiler/gpu/tune.h"
 #include "compiler/gpu/watchdog.h"
 #include "compiler/gpu/workgroup.h"
 #include "compiler/kernel/index.h"
@@ -124,7 +125,8 @@ class ProgramBuilder {
     if (!jobs_.contains(key)) {
       kernel = import_kernel(kernel, std::make_shared<kernel::Pool>());
       const kernel::Work work = work_of(kernel);
-      Compiled compiled = compile(source, [&](Job& job) { schedule(kernel, target_, job); });
+      const Target tuned = tune(kernel, misalignments, target_);
+      Compiled compiled = compile(source, [&](Job& job) { schedule(kernel, tuned, job); });
       compiled.work = work;
       const double slowdown = slowdown_of(kernel);
       for (Job::Launch& launch : compiled.launches) launch.operations *= slowdown;

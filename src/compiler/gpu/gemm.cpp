@@ -25,11 +25,6 @@ using kernel::Contraction;
 using kernel::Kernel;
 using Layout = SharedTile::Layout;
 
-// The stores run along the kernel's last axis, so that should be among the columns.
-Contraction with_columns_last(const Contraction& sum, const Kernel& kernel) {
-  return sum.rhs.uses(kernel.axes.back().var) ? sum : sum.transposed();
-}
-
 class GemmBuilder {
  public:
   GemmBuilder(const Kernel& kernel, const Contraction& sum, const GemmTiling& tiling, const Target& target)

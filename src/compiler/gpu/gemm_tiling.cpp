@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <limits>
 
 #include "compiler/gpu/schedule.h"
 #include "compiler/kernel/index.h"
@@ -62,16 +61,19 @@ std::optional<GemmTiling> on_matrices(const Contraction& sum, int64_t rows, int6
   const int64_t members = target.gpu.subgroup_size;
   TileShape shape = {rows, columns, kLeastSide, kLeastSide};
   const auto sums_each = [&] { return shape.rows_each * shape.columns_each / members; };
+  const int64_t most_sums = std::max(target.gpu_tuning.matrix_accumulators, sums_each());
   // Larger blocks read less of shared memory, but a workgroup should not become too small to stage its tiles.
   const auto should_grow = [&] {
     const int64_t invocations = shape.owners() * members;
-    return invocations > full_group(target) || (invocations > 128 && sums_each() < 32);
+    const bool has_registers = 2 * sums_each() <= most_sums;
+    return invocations > (has_registers ? 1 : 2) * full_group(target) ||
+           (has_registers && invocations > 128 && sums_each() < 32);
   };
   while (should_grow()) {
     const bool grows_down = shape.across() == 1 || (shape.down() > 1 && shape.rows_each <= shape.columns_each);
     (grows_down ? shape.rows_each : shape.columns_each) *= 2;
   }
-  if (sums_each() > target.gpu_tuning.accumulators) return std::nullopt;
+  if (sums_each() > most_sums) return std::nullopt;
 
   // Rows of 128 bytes, unless shared memory or the registers that loads wait in are too few for that.
   constexpr int64_t kMostFetchedWords = 16;
@@ -116,25 +118,33 @@ double estimated_cycles(const Contraction& sum, const GemmTiling& tiling, int64_
 }
 
 struct Estimate {
-  GemmTiling tiling{};
-  double cycles = std::numeric_limits<double>::infinity();
+  GemmTiling tiling;
+  double cycles;
 };
 
-// Of tilings that take as long, the smallest wins.
-Estimate fastest(const Contraction& sum, int64_t parts, const Target& target) {
-  Estimate best;
+// From the fastest. Of tilings that take as long, the smallest comes first.
+std::vector<Estimate> estimates(const Contraction& sum, int64_t parts, const Target& target) {
+  std::vector<Estimate> all;
   for (int64_t rows = kLeastSide; rows <= kMostSide; rows *= 2) {
     for (int64_t columns = kLeastSide; columns <= kMostSide; columns *= 2) {
       const std::optional<GemmTiling> tiling = tiling_of(sum, rows, columns, target);
       if (!tiling) continue;
-      const double cycles = estimated_cycles(sum, *tiling, parts, target);
-      if (cycles < best.cycles) best = {*tiling, cycles};
+      const Estimate estimate = {*tiling, estimated_cycles(sum, *tiling, parts, target)};
+      all.insert(std::ranges::upper_bound(all, estimate.cycles, {}, &Estimate::cycles), estimate);
     }
   }
-  return best;
+  return all;
+}
+
+Estimate fastest(const Contraction& sum, int64_t parts, const Target& target) {
+  return estimates(sum, parts, target).at(0);
 }
 
 }  // namespace
+
+Contraction with_columns_last(const Contraction& sum, const kernel::Kernel& kernel) {
+  return sum.rhs.uses(kernel.axes.back().var) ? sum : sum.transposed();
+}
 
 GemmTiling choose_tiling(const Contraction& sum, const Target& target, Config& config) {
   const GemmTiling best = fastest(sum, 1, target).tiling;
@@ -151,6 +161,13 @@ GemmTiling choose_tiling(const Contraction& sum, const Target& target, Config& c
     config.choices.insert(config.choices.end(), {{"block_k", tiling->block_k}, {"matrix_k", tiling->matrix.k}});
     return *tiling;
   }
+}
+
+std::vector<TileShape> runners_up(const Contraction& sum, const Target& target, size_t count) {
+  const std::vector<Estimate> all = estimates(sum, best_split_k(sum, target), target);
+  std::vector<TileShape> shapes;
+  for (size_t i = 1; i < all.size() && i <= count; ++i) shapes.push_back(all[i].tiling.shape);
+  return shapes;
 }
 
 int64_t best_split_k(const Contraction& sum, const Target& target) {

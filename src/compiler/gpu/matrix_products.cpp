@@ -4,8 +4,8 @@
 //     load the subgroup's matrices of the LHS
 //     for each of its matrices of the RHS:  load it, and add its products with those to a column of the grid
 //
-// Vulkan hides which invocation holds which element, so sums reach an epilogue through shared memory, one row of the
-// grid at a time.
+// Vulkan hides which invocation holds which element, so sums reach an epilogue through shared memory, a piece of one
+// row of the grid at a time.
 #include <algorithm>
 #include <numeric>
 
@@ -17,11 +17,12 @@ namespace {
 
 using Layout = SharedTile::Layout;
 
-constexpr int64_t kLongestRun = 8;  // Sums that an invocation finishes together, which fill 16 bytes as halves.
+constexpr int64_t kLongestRun = 8;    // Sums that an invocation finishes together, which fill 16 bytes as halves.
+constexpr int64_t kWidestPiece = 32;  // Columns.
 
-// Where the subgroups' rows of the grid wait for the epilogue.
+// Where the subgroups' pieces of the grid wait for the epilogue.
 SharedTile scratch_tile(const TileShape& shape, const MatrixShape& matrix) {
-  return {Layout::AlongK, Scalar::F32, shape.owners() * matrix.m, shape.columns_each};
+  return {Layout::AlongK, Scalar::F32, shape.owners() * matrix.m, std::gcd(shape.columns_each, kWidestPiece)};
 }
 
 class MatrixProducts final : public Accumulators {
@@ -61,7 +62,7 @@ class MatrixProducts final : public Accumulators {
 
   Block add_product(const SharedTile& lhs, const SharedTile& rhs) override {
     const int64_t steps = lhs.depth / matrix_.k;
-    const Expr round = loop_var(pool_, is_unrolled(steps) ? 1 : steps);
+    const Expr round = loop_var(pool_, unrolls_ ? 1 : steps);
     Block body;
     for (int64_t step = 0; step < steps / round.extent(); ++step) {
       const Expr k = (round + step) * matrix_.k;
@@ -89,7 +90,7 @@ class MatrixProducts final : public Accumulators {
   Block store(const SharedTile& tile) const override {
     Block block;
     for (int64_t i = 0; i < std::ssize(grid_); ++i)
-      append(block, store_row(i, tile, first_row_ + i * matrix_.m, first_column_));
+      append(block, store_matrices(grid_[i], tile, first_row_ + i * matrix_.m, first_column_));
     return block;
   }
 
@@ -98,24 +99,29 @@ class MatrixProducts final : public Accumulators {
     tile.array = scratch;
     tile.first_word = pool_.index(0);
     const Expr own_row = subgroup_ * matrix_.m;
-    const Expr pass = loop_var(pool_, std::ssize(grid_));
+    const int64_t pieces = shape_.columns_each / tile.depth;  // In a row of the grid.
+    const Expr pass = loop_var(pool_, std::ssize(grid_) * pieces);
     Block each_pass;
-    for (int64_t i = 0; i < std::ssize(grid_); ++i)
-      each_pass.push_back(if_then(in_range(pass - i, 1), store_row(i, tile, own_row, pool_.index(0))));
+    for (int64_t i = 0; i < pass.extent(); ++i) {
+      const int64_t count = tile.depth / matrix_.n;
+      const auto piece = std::span(grid_[i / pieces]).subspan(i % pieces * count, count);
+      each_pass.push_back(if_then(in_range(pass - i, 1), store_matrices(piece, tile, own_row, pool_.index(0))));
+    }
     each_pass.push_back(barrier(BarrierKind::Subgroup));
 
     const int64_t members = shader_.subgroup_size;
-    const int64_t share = matrix_.m * shape_.columns_each / members;
+    const int64_t share = matrix_.m * tile.depth / members;
     const int64_t run = std::gcd(share, unrolls_ ? kLongestRun : 2);
     const Expr trip = loop_var(pool_, share / run);
     const Expr position = (trip * members + floor_mod(shader_.invocation, members)) * run;
-    const Expr row = floor_div(position, shape_.columns_each);
-    const Expr column = floor_mod(position, shape_.columns_each);
+    const Expr row = floor_div(position, tile.depth);
+    const Expr column = floor_mod(position, tile.depth);
     Exprs sums;
     for (int64_t i = 0; i < run; ++i)
       sums.push_back(bitcast(shader_.read(scratch, tile.address(own_row + row, column + i)), type_));
-    append(each_pass,
-           for_all(trip, {{.stores = epilogue(first_row_ + pass * matrix_.m + row, first_column_ + column, sums)}}));
+    const Expr tile_row = first_row_ + floor_div(pass, pieces) * matrix_.m + row;
+    const Expr tile_column = first_column_ + floor_mod(pass, pieces) * tile.depth + column;
+    append(each_pass, for_all(trip, {{.stores = epilogue(tile_row, tile_column, sums)}}));
     each_pass.push_back(barrier(BarrierKind::Subgroup));
 
     Block block = {barrier()};
@@ -124,11 +130,6 @@ class MatrixProducts final : public Accumulators {
   }
 
  private:
-  // Intel's compiler starts all the loads of unrolled steps at once, and then spills.
-  bool is_unrolled(int64_t steps) const {
-    return !held_.empty() || steps == 1 || (unrolls_ && shader_.subgroup_size >= 32);
-  }
-
   Statement in_registers(MatrixOp op, std::initializer_list<int> matrices) const {
     Statement statement{.form = Statement::Form::Matrix, .matrix = op};
     for (const int matrix : matrices) statement.pointers.push_back({matrix, type_, pool_.index(0)});
@@ -157,11 +158,11 @@ class MatrixProducts final : public Accumulators {
     return column;
   }
 
-  Block store_row(int64_t number, const SharedTile& tile, Expr row, Expr column) const {
+  Block store_matrices(std::span<const int> matrices, const SharedTile& tile, Expr row, Expr column) const {
     Block block;
-    for (int64_t j = 0; j < std::ssize(grid_[number]); ++j) {
+    for (int64_t j = 0; j < std::ssize(matrices); ++j) {
       const Expr word = tile.address(row, column + j * matrix_.n);
-      block.push_back(with_memory(MatrixOp::StoreRows, grid_[number][j], tile.array, word, tile.pitch()));
+      block.push_back(with_memory(MatrixOp::StoreRows, matrices[j], tile.array, word, tile.pitch()));
     }
     return block;
   }

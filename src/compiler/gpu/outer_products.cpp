@@ -15,6 +15,7 @@ namespace {
 
 constexpr int64_t kLongestRun = 4;
 constexpr int64_t kMostUnrolledProducts = 512;
+constexpr int64_t kMostUnrolledSteps = 16;      // Drivers start their reads early, in registers.
 constexpr int64_t kMostUnrolledEpilogue = 512;  // Instructions.
 
 // The rows or the columns.
@@ -53,7 +54,8 @@ class OuterProducts final : public Accumulators {
 
   Block add_product(const SharedTile& lhs, const SharedTile& rhs) override {
     const int64_t steps = lhs.depth / lhs.per_word();
-    int64_t unrolled = unrolls_ ? kMostUnrolledProducts / (rows_.each * columns_.each) : 1;
+    int64_t unrolled =
+        unrolls_ ? std::min(kMostUnrolledProducts / (rows_.each * columns_.each), kMostUnrolledSteps) : 1;
     while (steps % unrolled != 0) --unrolled;
     const Expr round = loop_var(pool_, steps / unrolled);
     Block body;

@@ -92,7 +92,9 @@ Kernel with_split_k(Kernel kernel, const Target& target, Job& job) {
 void schedule_parallel(const Kernel& kernel, const Target& target, Job& job) {
   if (const std::optional<kernel::Attention> attention = find_attention(kernel)) {
     const WordBuffers buffers = {job.misalignments, kernel.buffer_count};
-    job.add(schedule_attention(kernel, *attention, target, buffers), work_of(kernel).total());
+    std::optional<Shader> shader = schedule_decoding_attention(kernel, *attention, target);
+    job.add(shader ? std::move(*shader) : schedule_attention(kernel, *attention, target, buffers),
+            work_of(kernel).total());
     return;
   }
   add_parallel(with_split_k(kernel, target, job), target, job);

@@ -25,4 +25,8 @@ Shader schedule_gemm(const kernel::Kernel& kernel, const kernel::Contraction& co
 Shader schedule_attention(const kernel::Kernel& kernel, kernel::Attention attention, Target target,
                           WordBuffers buffers);
 
+// The same for up to 8 rows, if it suits.
+std::optional<Shader> schedule_decoding_attention(const kernel::Kernel& kernel, const kernel::Attention& attention,
+                                                  const Target& target);
+
 }  // namespace canter::gpu

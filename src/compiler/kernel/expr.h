@@ -71,9 +71,8 @@ enum class Kind : uint8_t {
 // clang-format on
 
 constexpr int kMaxVars = 256;
-// Loops that are made after scheduling, when the pool's next free variable is no longer known, take these numbers.
+// For a loop that is made after scheduling, when the pool's next free variable is no longer known.
 constexpr int kFunctionLoopVar = kMaxVars - 1;  // Within one elementary function.
-constexpr int kSubgroupLoopVar = kMaxVars - 2;  // Over the subgroups of a workgroup.
 using VarSet = std::bitset<kMaxVars>;
 
 class Pool;

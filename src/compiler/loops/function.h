@@ -66,7 +66,6 @@ struct Statement {
     Copy,  // Copies `end` bytes, a constant, from pointers[0] to pointers[1].
 
     // These need a workgroup.
-    WriteSubgroup,  // A Write of each value summed over the subgroup, by one of its invocations.
     WriteShuffled,  // A Write of the values of another invocation: the one whose number differs by the bits of `end`.
     WriteAtomic,    // A Write that combines each I32 with what is there, by `combiner`.
     Barrier,        // Waits for the others, and for their accesses to memory, as `barrier` says.

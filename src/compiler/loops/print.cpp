@@ -72,7 +72,6 @@ class Printer {
       case Form::Case: return fmt::format("case {}", value);
       case Form::Call: return fmt::format("call microkernel{} for {} tasks on{}", statement.callee, end, pointers);
       case Form::Copy: return fmt::format("copy {} bytes{}", end, pointers);
-      case Form::WriteSubgroup: return "summed over the subgroup:";
       case Form::WriteShuffled: return fmt::format("from the invocation that differs by {}:", end);
       case Form::WriteAtomic: return "atomically:";
       case Form::Barrier: return kBarrierNames[static_cast<size_t>(statement.barrier)];

@@ -28,8 +28,7 @@ struct Shader : loops::Function {
   // A schedule writes the body of one invocation. This puts it inside the loops over workgroups and invocations.
   Shader with_parallel_loops() &&;
 
-  // Variables for where the invocation is. The last two are null unless they are wanted.
-  Expr group, invocation, subgroup, subgroup_count;
+  Expr group, invocation;  // Variables for where the invocation is.
   // If not 0, each subgroup is this many consecutive invocations. Matrices, shuffles and subgroup barriers need that.
   int64_t subgroup_size = 0;
   std::array<Expr, 2> parameters;  // Variables for those of the launch, or null.

@@ -17,6 +17,7 @@ struct Family {
   int64_t subgroup_size;
   int64_t shared_kilobytes;
   int64_t accumulators;
+  int64_t matrix_accumulators = 64;
   bool float64 = false;
   bool float16 = true;
   bool int8_dots = true;
@@ -33,10 +34,10 @@ constexpr Family kFamilies[] = {
      .loads_matrices_across_k = false, .f16_matrices = kCube, .i8_matrices = kCube},
     {.name = "rdna4", .cores = 56, .subgroup_size = 32, .shared_kilobytes = 32, .accumulators = 64, .float64 = true,
      .loads_matrices_across_k = false, .f16_matrices = kCube, .bf16_matrices = kCube, .i8_matrices = kCube},
-    {.name = "xe", .cores = 6, .subgroup_size = 16, .shared_kilobytes = 64, .accumulators = 32},
-    {.name = "arc", .cores = 32, .subgroup_size = 16, .shared_kilobytes = 64, .accumulators = 32},
-    {.name = "xe2", .cores = 20, .subgroup_size = 16, .shared_kilobytes = 64, .accumulators = 32, .float64 = true,
-     .f16_matrices = {8, 16, 16}, .i8_matrices = {8, 16, 32}},
+    {.name = "xe", .cores = 6, .subgroup_size = 0, .shared_kilobytes = 64, .accumulators = 32},
+    {.name = "arc", .cores = 32, .subgroup_size = 0, .shared_kilobytes = 64, .accumulators = 32},
+    {.name = "xe2", .cores = 20, .subgroup_size = 16, .shared_kilobytes = 64, .accumulators = 32, .matrix_accumulators = 16,
+     .float64 = true, .f16_matrices = {8, 16, 16}, .i8_matrices = {8, 16, 32}},
     {.name = "apple", .cores = 16, .subgroup_size = 32, .shared_kilobytes = 32, .accumulators = 32, .float16 = false,
      .int8_dots = false},
     {.name = "nvidia", .cores = 68, .subgroup_size = 32, .shared_kilobytes = 48, .accumulators = 64, .float64 = true,
@@ -54,7 +55,8 @@ const Family* find_family(const std::string& name) {
 GpuTuning gpu_tuning_of(const GpuFeatures& features) {
   GpuTuning tuning;
   if (const Family* family = find_family(features.family))
-    tuning = {family->cores, family->accumulators, family->loads_matrices_across_k, Division::ByReciprocal};
+    tuning = {family->cores, family->accumulators, family->matrix_accumulators, family->loads_matrices_across_k,
+              Division::ByReciprocal};
   if (features.family == "software") tuning = {.division = Division::Exact, .unrolls = false};
   if (features.cores != 0) tuning.cores = features.cores;
   return tuning;
@@ -74,7 +76,6 @@ GpuFeatures described_gpu(const std::string& name) {
           .int64 = true,
           .storage8 = true,
           .storage16 = true,
-          .subgroups = true,
           .float16 = family->float16,
           .int8_dots = family->int8_dots,
           .invocations = 1024,

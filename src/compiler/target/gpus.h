@@ -19,6 +19,7 @@ struct GpuTuning {
   int64_t cores = 32;
   // How many 32-bit accumulators an invocation can keep beside a GEMM's operands, without spilling.
   int64_t accumulators = 32;
+  int64_t matrix_accumulators = 32;  // The same, in cooperative matrices.
   // Whether a cooperative matrix loads as fast across K as along it. If not, operands are transposed as they are
   // staged.
   bool loads_matrices_across_k = true;

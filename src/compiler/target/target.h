@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -47,6 +48,8 @@ struct CpuFeatures {
   bool is_x86() const { return triple.starts_with("x86"); }
 };
 
+class Stopwatch;
+
 struct Target {
   bool has_f64 = true;
   // Whether a routine reads the device's buffers where they are. If not, work that has a formula is kept on the device.
@@ -67,6 +70,9 @@ struct Target {
   bool half_products = false;     // Whether f32 products may round their operands to f16, for matrix units.
   // Values that replace a schedule's own choices, by names such as "gemm.block_k". See loops/config.h.
   std::map<std::string, int64_t> overrides;
+
+  // If set, heavy kernels are tried with several configs.
+  std::shared_ptr<const Stopwatch> stopwatch;
 
   bool has(const DotInstruction& dot) const;
   // The widest unsigned codes that a four-way dot instruction takes, or 0 if there is none.

@@ -106,12 +106,14 @@ std::vector<FloatControl> float_controls_of(const VkPhysicalDeviceVulkan12Proper
   return controls;
 }
 
-// 32 where there is a choice, but 16 on Intel's GPUs, whose invocations would then have too few registers.
+// 32 where there is a choice. On Intel's GPUs a wider subgroup leaves each invocation fewer registers, so Xe2 takes its
+// least, and earlier ones leave the choice for each shader to their compiler.
 int64_t fixed_subgroup_size(const Report& report) {
   const VkPhysicalDeviceSubgroupSizeControlProperties& sizes = report.subgroup_sizes;
   if (report.subgroup_control.computeFullSubgroups == VK_FALSE ||
       !report.has_subgroup_ops(VK_SUBGROUP_FEATURE_SHUFFLE_BIT) || sizes.minSubgroupSize > 64)
     return 0;
+  if (report.vendor() == kIntel && sizes.minSubgroupSize < 16) return 0;
   if (!report.can_choose_subgroup_size())
     return sizes.minSubgroupSize == sizes.maxSubgroupSize ? sizes.minSubgroupSize : 0;
   return std::clamp(report.vendor() == kIntel ? 16U : 32U, sizes.minSubgroupSize, sizes.maxSubgroupSize);

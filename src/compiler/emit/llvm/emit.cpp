@@ -509,7 +509,6 @@ class Emitter {
         case Form::Let: placement_.bind(statement.var, value(statement.value)); continue;
         case Form::Copy: builder_.CreateMemCpyInline(pointer(1), {}, pointer(0), {}, value(statement.end)); break;
         case Form::For: emit_for(statement); break;
-        case Form::WriteSubgroup:
         case Form::WriteShuffled:
         case Form::WriteAtomic:
         case Form::Matrix:

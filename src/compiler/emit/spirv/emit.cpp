@@ -69,7 +69,7 @@ class Emitter {
   Spirv run(std::vector<int> misalignments) && {
     out_.write_to(code().words);
     memory_.emplace(out_, target_.gpu, std::move(misalignments), orders_buffers(shader_));
-    bind_built_ins();
+    bind_parameters();
     emit(shader_.body);
     declare_needs();
     const Words words = out_.finish(code().words);
@@ -97,16 +97,10 @@ class Emitter {
     return out_.instruction(spv::OpLoad, type, {variable});
   }
 
-  void bind_built_ins() {
-    const Id word = out_.type_of(Scalar::I32);
+  void bind_parameters() {
     for (const int i : {0, 1}) {
       if (shader_.parameters[i]) placement_.bind(shader_.parameters[i], to_index(memory_->push_constant(i + 1)));
     }
-    if (!shader_.subgroup) return;
-    out_.require(spv::CapabilityGroupNonUniform);
-    out_.require(spv::CapabilityGroupNonUniformArithmetic);
-    placement_.bind(shader_.subgroup, to_index(built_in(spv::BuiltInSubgroupId, word)));
-    placement_.bind(shader_.subgroup_count, to_index(built_in(spv::BuiltInNumSubgroups, word)));
   }
 
   // Vulkan does not say which invocations make up a subgroup, so where that matters they are numbered by subgroup.
@@ -136,7 +130,6 @@ class Emitter {
     needs_.int64 = out_.uses(spv::CapabilityInt64);
     needs_.storage8 = out_.uses(spv::CapabilityStorageBuffer8BitAccess);
     needs_.storage16 = out_.uses(spv::CapabilityStorageBuffer16BitAccess);
-    needs_.subgroups = out_.uses(spv::CapabilityGroupNonUniformArithmetic);
     needs_.float16 = target_.gpu.float16 && out_.uses(spv::CapabilityFloat16);
     needs_.int8_dots = out_.uses(spv::CapabilityDotProduct);
     needs_.subgroup_size = shader_.subgroup_size;
@@ -426,16 +419,6 @@ class Emitter {
     arrays_.emit_matrix_op(statement, touches_memory ? place_in_array(last.buffer, last.index) : Arrays::Place());
   }
 
-  void emit_subgroup_write(const kernel::Store& store) {
-    const Arrays::Place place = place_in_array(store.buffer, store.index);
-    const Id scope = out_.word(spv::ScopeSubgroup);
-    const Id sum =
-        out_.instruction(is_real(store.value->type) ? spv::OpGroupNonUniformFAdd : spv::OpGroupNonUniformIAdd,
-                         out_.type_of(store.value->type), {scope, spv::GroupOperationReduce, value(store.value)});
-    branch(out_.instruction(spv::OpGroupNonUniformElect, out_.type_of(Scalar::Bool), {scope}),
-           [&] { arrays_.store(place, sum); });
-  }
-
   void emit_for(const Statement& statement) {
     if (statement.loop == LoopKind::Serial) {
       loop(statement.var, statement.value, statement.end, [&] { emit(statement.bodies[0]); });
@@ -474,7 +457,6 @@ class Emitter {
       find_vector_loads(statement, vector_widths(), vector_loads_);
       switch (statement.form) {
         case Form::Write: emit_write(statement.stores); break;
-        case Form::WriteSubgroup: emit_subgroup_write(statement.stores[0]); break;
         case Form::For: emit_for(statement); break;
         case Form::Let: placement_.bind(statement.var, value(statement.value)); break;
         case Form::Group:

@@ -16,7 +16,7 @@ namespace {
 using attention::Path;
 using attention::Reader;
 
-constexpr int64_t kShortestPart = 128;  // Keys. Each part also writes three numbers for each of its results.
+constexpr int64_t kShortestPart = 256;  // Keys. Each part also writes three numbers for each of its results.
 
 // An Attention before it is built.
 struct Call {
