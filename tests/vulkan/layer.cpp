@@ -2,6 +2,7 @@
 //   TEST_VULKAN_PROFILE=NAME        one of kProfiles
 //   TEST_VULKAN_FAIL=FUNCTION:N     that function returns the VkResult N
 //   TEST_VULKAN_CODE_BYTES=N        pipeline caches have N bytes, and each that is given back prints a line
+//   TEST_VULKAN_WRONG_MATRICES=1    cooperative matrices give wrong answers
 #include <vulkan/vk_layer.h>
 
 #include <algorithm>
@@ -193,6 +194,24 @@ VkResult create_cache(VkDevice device, const VkPipelineCacheCreateInfo* info, co
       device, &plain, allocator, cache);
 }
 
+// Has each product of cooperative matrices add nothing to its sums.
+VkResult create_shader(VkDevice device, const VkShaderModuleCreateInfo* info, const VkAllocationCallbacks* allocator,
+                       VkShaderModule* module) {
+  constexpr uint32_t kMultiplyAdd = 4459;
+  constexpr uint32_t kCopyObject = 83;
+  std::vector<uint32_t> words(info->pCode, info->pCode + info->codeSize / 4);
+  for (auto next = words.begin() + 5; next != words.end(); next += *next >> 16U) {
+    if ((*next & 0xFFFFU) != kMultiplyAdd || setting("TEST_VULKAN_WRONG_MATRICES").empty()) continue;
+    const uint32_t length = *next >> 16U;
+    std::tie(next[0], next[3]) = std::pair(4U << 16U | kCopyObject, next[5]);
+    next = words.erase(next + 4, next + length) - 4;
+  }
+  VkShaderModuleCreateInfo changed = *info;
+  std::tie(changed.pCode, changed.codeSize) = std::pair(words.data(), words.size() * 4);
+  return reinterpret_cast<PFN_vkCreateShaderModule>(next_device_function(device, "vkCreateShaderModule"))(
+      device, &changed, allocator, module);
+}
+
 template <const char* kName, typename... Arguments>
 VkResult fallible(Arguments... arguments) {
   if (const VkResult failure = injected(kName); failure != VK_SUCCESS) return failure;
@@ -214,6 +233,7 @@ PFN_vkVoidFunction device_function(VkDevice device, const char* name) {
       {"vkGetDeviceProcAddr", reinterpret_cast<PFN_vkVoidFunction>(device_function)},
       {"vkGetPipelineCacheData", reinterpret_cast<PFN_vkVoidFunction>(get_cache_data)},
       {"vkCreatePipelineCache", reinterpret_cast<PFN_vkVoidFunction>(create_cache)},
+      {"vkCreateShaderModule", reinterpret_cast<PFN_vkVoidFunction>(create_shader)},
       may_fail<kAllocate>(PFN_vkAllocateMemory()),
       may_fail<kCompile>(PFN_vkCreateComputePipelines()),
       may_fail<kSubmit>(PFN_vkQueueSubmit()),

@@ -19,6 +19,7 @@ def disguised(profile: str = "") -> dict[str, str]:
     """With layer.cpp as well."""
     return VALIDATED | {
         "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation:VK_LAYER_CANTER_test",
-        "VK_ADD_LAYER_PATH": str(BUILT),
+        # The loader ignores the second of these if the first is set.
+        "VK_LAYER_PATH" if HAS_MATRICES else "VK_ADD_LAYER_PATH": f"{BUILT}:{os.environ.get('VK_LAYER_PATH', BUILT)}",
         "TEST_VULKAN_PROFILE": profile,
     }

@@ -44,7 +44,10 @@ std::optional<GemmTiling> on_ordinary_units(const Contraction& sum, int64_t rows
     (shape.columns_each > shape.rows_each ? shape.rows_each : shape.columns_each) *= 2;
   while (shape.owners() < 64) (shape.rows_each < shape.columns_each ? shape.columns_each : shape.rows_each) /= 2;
   const int64_t accumulators = shape.rows_each * shape.columns_each;
-  if (accumulators * words_each > target.gpu_tuning.accumulators) return std::nullopt;
+  // Where registers are few, the indices of a convolution or a dequantisation need some of the accumulators'.
+  const int64_t most = target.gpu_tuning.accumulators;
+  const bool is_short_of_registers = most <= 32 && sum.k.size() > 1 && accumulators > 16;
+  if (accumulators * words_each > most || is_short_of_registers) return std::nullopt;
 
   // Each invocation stages about one vector of each operand. Shared memory holds two blocks.
   const int64_t per_word = has_dots ? 4 : 1;

@@ -75,8 +75,11 @@ Kernel import_kernel(const Kernel& kernel, std::shared_ptr<Pool> pool, const std
 bool reads_only_what_it_writes(const Kernel& kernel, int read, int written) {
   const auto store = std::ranges::find(kernel.stores, written, &Store::buffer);
   if (store == kernel.stores.end()) return false;
+  const auto is_read = [&](Expr node) { return is_load(node) && node->imm == read; };
   return std::ranges::all_of(post_order(roots_of(kernel.stores)), [&](Expr node) {
-    if (!is_load(node) || node->imm != read) return true;
+    // A reduction may be shared among threads, which would all read what one of them writes.
+    if (node.is(Kind::Reduce) && read != written) return std::ranges::none_of(post_order({node}), is_read);
+    if (!is_read(node)) return true;
     return node.is(Kind::Load) && node[0] == store->index && bytes_of(node->type) == bytes_of(store->value->type);
   });
 }

@@ -172,7 +172,7 @@ class Emitter {
 
   Id read(Id pointer, Scalar type) { return out_.instruction(spv::OpLoad, out_.type_of(type), {pointer}); }
 
-  void loop(Expr var, Expr begin, Expr end, const std::function<void()>& body) {
+  void loop(Expr var, Expr begin, Expr end, spv::LoopControlMask control, const std::function<void()>& body) {
     expect(begin->lo >= 0 && end->lo >= 0, "a loop counts from 0 or more");
     const Id limit = value(end);
     const Id counter = new_variable(Scalar::Index, value(begin));
@@ -182,7 +182,7 @@ class Emitter {
       const Words labels = {out_.fresh(), out_.fresh(), out_.fresh(), out_.fresh()};
       const auto [header, start, next, after] = std::tuple(labels[0], labels[1], labels[2], labels[3]);
       go_on(header);
-      out_.statement(spv::OpLoopMerge, {after, next, spv::LoopControlMaskNone});
+      out_.statement(spv::OpLoopMerge, {after, next, control});
       go_on(out_.fresh());
       const Id now = read(counter, Scalar::Index);
       placement_.bind(var, now);
@@ -203,7 +203,11 @@ class Emitter {
     const std::span<const Expr> inits = node->args.subspan(2, count);
     Words state;
     for (Expr init : inits) state.push_back(new_variable(init->type, value(init)));
-    loop(node[0], node[0].like(0), node[1], [&] {
+    // A driver that unrolled a whole nest would start all its loads at once, and spill.
+    const Exprs inside =
+        kernel::post_order(Exprs(node->args.begin() + 2, node->args.end()), [&](Expr x) { return x.uses(node[0]); });
+    const bool is_nest = std::ranges::any_of(inside, [&](Expr x) { return x.is(Kind::Fold) && x.uses(node[0]); });
+    loop(node[0], node[0].like(0), node[1], is_nest ? spv::LoopControlDontUnrollMask : spv::LoopControlMaskNone, [&] {
       for (size_t i = 0; i < count; ++i)
         placement_.bind(node.pool().placeholder(node[0], static_cast<int>(i), inits[i]->type),
                         read(state[i], inits[i]->type));
@@ -421,7 +425,7 @@ class Emitter {
 
   void emit_for(const Statement& statement) {
     if (statement.loop == LoopKind::Serial) {
-      loop(statement.var, statement.value, statement.end, [&] { emit(statement.bodies[0]); });
+      loop(statement.var, statement.value, statement.end, spv::LoopControlMaskNone, [&] { emit(statement.bodies[0]); });
     } else {
       placement_.bind(statement.var, own_step(statement.loop));
       emit(statement.bodies[0]);

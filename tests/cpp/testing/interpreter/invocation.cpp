@@ -28,6 +28,26 @@ Operation combiner_of(uint32_t atomic) {
   }
 }
 
+// Shifts and masks follow each bit, so that an element can be taken out of a word whose other elements are raced for.
+uint64_t undefined_bits(const Operation& operation, const std::array<Slot, 3>& in, const Device& device) {
+  const auto [a, b, c] = in;
+  if ((a.undefined | b.undefined | c.undefined) == 0) return 0;
+  const uint64_t whole = kAllBits >> (64 - operation.to_bits);
+  switch (operation.is_extended ? spv::OpExtInst : operation.op) {
+    case spv::OpLogicalAnd:
+    case spv::OpBitwiseAnd:
+      return (a.undefined | b.undefined) & (a.bits | a.undefined) & (b.bits | b.undefined) & whole;
+    case spv::OpLogicalOr:
+    case spv::OpBitwiseOr:
+      return (a.undefined | b.undefined) & (~a.bits | a.undefined) & (~b.bits | b.undefined) & whole;
+    case spv::OpShiftLeftLogical:
+    case spv::OpShiftRightLogical:
+    case spv::OpShiftRightArithmetic:
+      return b.undefined != 0 ? whole : compute(operation, a.undefined & whole, b.bits, 0, device);
+    default: return whole;
+  }
+}
+
 }  // namespace
 
 void Invocation::start(const Stamp& stamp, uint32_t workgroup, uint32_t subgroup_size, const PushConstants& constants) {
@@ -78,7 +98,7 @@ void Invocation::execute(const Instruction& instruction) {
   switch (instruction.op) {
     case spv::OpBranch: next_ = module_.values[operands[0]].slot; break;
     case spv::OpBranchConditional:
-      if (self[operands[0]].is_undefined && !undefined_until_) undefined_until_ = module_.values[operands[2]].slot;
+      if (self[operands[0]].undefined != 0 && !undefined_until_) undefined_until_ = module_.values[operands[2]].slot;
       next_ = module_.values[operands[self[operands[0]].bits != 0 ? 1 : 2]].slot;
       break;
     case spv::OpLoad: transfer(operands[0], &self[result], false); break;
@@ -91,7 +111,7 @@ void Invocation::execute(const Instruction& instruction) {
       break;
     case spv::OpSelect:
       self[result] = self[operands[self[operands[0]].bits != 0 ? 1 : 2]];
-      self[result].is_undefined |= self[operands[0]].is_undefined;
+      self[result].undefined |= all_if(self[operands[0]].undefined != 0);
       break;
     default: compute_scalar(instruction);
   }
@@ -107,14 +127,8 @@ void Invocation::compute_scalar(const Instruction& instruction) {
   for (uint32_t component = 0; component < type.slots; ++component) {
     std::array<Slot, 3> in;
     for (size_t i = 0; i < operands.size(); ++i) in[i] = (&(*this)[operands[i]])[component];
-    // One defined operand can decide a guard.
-    const auto is_decisive = [&](const Slot& x) {
-      return !x.is_undefined && instruction.op == (x.bits == 0 ? spv::OpLogicalAnd : spv::OpLogicalOr);
-    };
-    const bool is_undefined =
-        (in[0].is_undefined || in[1].is_undefined || in[2].is_undefined) && !is_decisive(in[0]) && !is_decisive(in[1]);
-    (&(*this)[instruction.result])[component] = {
-        compute(operation, in[0].bits, in[1].bits, in[2].bits, machine_.device), is_undefined};
+    const uint64_t bits = compute(operation, in[0].bits, in[1].bits, in[2].bits, machine_.device);
+    (&(*this)[instruction.result])[component] = {bits, undefined_bits(operation, in, machine_.device)};
   }
 }
 
@@ -125,10 +139,10 @@ void Invocation::bitcast(uint32_t result, uint32_t operand) {
   Slot whole;
   for (uint32_t i = 0; i < from.slots; ++i) {
     const Slot& part = (&(*this)[operand])[i];
-    whole = {whole.bits | part.bits << (i * from.bits), whole.is_undefined || part.is_undefined};
+    whole = {whole.bits | part.bits << (i * from.bits), whole.undefined | all_if(part.undefined != 0)};
   }
   for (uint32_t i = 0; i < to.slots; ++i)
-    (&(*this)[result])[i] = {whole.bits >> (i * to.bits) & ~uint64_t{0} >> (64 - to.bits), whole.is_undefined};
+    (&(*this)[result])[i] = {whole.bits >> (i * to.bits) & ~uint64_t{0} >> (64 - to.bits), whole.undefined};
 }
 
 void Invocation::access_chain(const Instruction& instruction) {
@@ -137,7 +151,7 @@ void Invocation::access_chain(const Instruction& instruction) {
   const Type* type = pointer_type.element;
   for (const uint32_t id : instruction.operands.subspan(1)) {
     const Slot index = (*this)[id];
-    pointer.is_undefined |= index.is_undefined;
+    pointer.undefined |= all_if(index.undefined != 0);
     if (type->op == spv::OpTypeStruct) {
       pointer.bits += index.bits == 0 ? 0 : type->element->slots + index.bits - 1;
     } else if (type->op != spv::OpTypeRuntimeArray && index.bits >= type->length) {
@@ -157,7 +171,7 @@ void Invocation::atomic(const Instruction& instruction) {
   if (instruction.op == spv::OpAtomicLoad) return;
   const Slot operand = (*this)[instruction.operands[3]];
   Slot next = {compute(combiner_of(instruction.op), old.bits, operand.bits, 0, machine_.device),
-               old.is_undefined || operand.is_undefined};
+               all_if((old.undefined | operand.undefined) != 0)};
   transfer(instruction.operands[0], &next, true, true);
 }
 
@@ -165,14 +179,14 @@ void Invocation::transfer(uint32_t pointer, Slot* value, bool stores, bool is_at
   const Slot address = (*this)[pointer];
   const Type& type = *type_of(pointer).element;
   const bool is_doubtful = stores && undefined_until_;
-  if (stores && (address.is_undefined || (is_doubtful && is_in_memory(type_of(pointer)))))
+  if (stores && (address.undefined != 0 || (is_doubtful && is_in_memory(type_of(pointer)))))
     fail(ErrorKind::Internal, "it stores at a place that is raced for or not written");
-  if (address.is_undefined) return std::fill(value, value + type.slots, address);
+  if (address.undefined != 0) return std::fill(value, value + type.slots, Slot{0, kAllBits});
   if (address.bits == kOutOfBounds) fail(ErrorKind::Internal, "it indexes past the end of an array");
   if (!is_in_memory(type_of(pointer))) {
     Slot* variable = &slots_[address.bits];
     std::copy_n(stores ? value : variable, type.slots, stores ? variable : value);
-    variable->is_undefined |= is_doubtful;
+    variable->undefined |= all_if(is_doubtful);
     return;
   }
 

@@ -49,7 +49,9 @@ Slot Region::read(uint64_t offset, uint32_t size, const Accessor& reader) {
     Cell& cell = cells_[at];
     value.bits |= static_cast<uint64_t>(bytes_[at]) << (8 * (at - offset));
     const bool is_unwritten = is_shared_ && cell.write.group != reader.stamp.group;
-    value.is_undefined |= cell.is_undefined || is_unwritten || is_unordered(cell.write, reader) || is_raced(at, reader);
+    const bool is_undefined =
+        cell.is_undefined || is_unwritten || is_unordered(cell.write, reader) || is_raced(at, reader);
+    value.undefined |= uint64_t{is_undefined ? 0xFFU : 0U} << (8 * (at - offset));
     const bool supersedes = reader.follows(cell.reads) || (is_shared_ && cell.reads.group != reader.stamp.group);
     cell.reads = supersedes ? reader.stamp : merged(cell.reads, reader.stamp);
   }
@@ -59,7 +61,8 @@ Slot Region::read(uint64_t offset, uint32_t size, const Accessor& reader) {
 void Region::write(uint64_t offset, uint32_t size, Slot value, const Accessor& writer) {
   if (offset + size > bytes_.size())
     fail(ErrorKind::Internal, "it writes {} bytes at {} of a buffer of {}", size, offset, bytes_.size());
-  if (value.is_undefined && !is_shared_)
+  const bool is_undefined = value.undefined << (64 - 8 * size) != 0;
+  if (is_undefined && !is_shared_)
     fail(ErrorKind::Internal, "it stores a value from memory that is raced for or not written, at byte {}", offset);
   for (uint64_t at = offset; at < offset + size; ++at) {
     Cell& cell = cells_[at];
@@ -69,7 +72,7 @@ void Region::write(uint64_t offset, uint32_t size, Slot value, const Accessor& w
     if (is_unordered(cell.reads, writer)) races_.emplace(base_ + at, writer);
     bytes_[at] = byte;
     cell.write = writer.stamp;
-    cell.is_undefined = value.is_undefined;
+    cell.is_undefined = is_undefined;
   }
 }
 

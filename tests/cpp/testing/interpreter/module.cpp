@@ -119,7 +119,7 @@ void Module::add_variable(uint32_t id, std::span<const uint32_t> operands) {
   }
   const auto first = static_cast<uint32_t>(initial_slots.size());
   initial_slots[values[id].slot].bits = first;
-  initial_slots.resize(first + type.slots, {.is_undefined = true});
+  initial_slots.resize(first + type.slots, {.undefined = kAllBits});
   if (operands.size() > 1) std::copy_n(&initial_slots[values[operands[1]].slot], type.slots, &initial_slots[first]);
   if (operands[0] == spv::StorageClassPushConstant) push_constants = first;
 }

@@ -28,12 +28,15 @@ struct Instruction {
   std::span<const uint32_t> operands;  // After the result.
 };
 
-// A value is undefined if it comes from memory that is not written, or is raced for. That is a fault only where it
+// A bit is undefined if it comes from memory that is not written, or is raced for. That is a fault only where it
 // counts.
 struct Slot {
   uint64_t bits = 0;
-  bool is_undefined = false;
+  uint64_t undefined = 0;  // A mask.
 };
+
+constexpr uint64_t kAllBits = ~uint64_t{0};
+inline uint64_t all_if(bool condition) { return condition ? kAllBits : 0; }
 
 struct Module {
   explicit Module(const MachineCode& code);

@@ -51,7 +51,7 @@ class Subgroup {
   uint64_t uniform(uint32_t id) const {
     const uint64_t value = members_[0][id].bits;
     for (Invocation& member : members_) {
-      if (member[id].bits != value || member[id].is_undefined)
+      if (member[id].bits != value || member[id].undefined != 0)
         fail(ErrorKind::Internal, "a subgroup's members differ in an operand that they must share");
     }
     return value;
@@ -60,7 +60,7 @@ class Subgroup {
   // A matrix that nothing has written is the constant of zeros.
   Matrix& matrix(uint32_t id) {
     const Type& type = type_of(id).op == spv::OpTypePointer ? *type_of(id).element : type_of(id);
-    const Slot filler = {.is_undefined = type_of(id).op == spv::OpTypePointer};
+    const Slot filler = {.undefined = all_if(type_of(id).op == spv::OpTypePointer)};
     return matrices_.try_emplace(id, type.length * type.columns, filler).first->second;
   }
 
@@ -136,7 +136,7 @@ class Subgroup {
         const size_t left = i / type.columns * depth + k;
         const size_t right = k * type.columns + i % type.columns;
         sum += a[left] * b[right];
-        sums[i].is_undefined |= lhs[left].is_undefined || rhs[right].is_undefined;
+        sums[i].undefined |= all_if((lhs[left].undefined | rhs[right].undefined) != 0);
       }
       sums[i].bits = word_for(sum, *type.element);
     }
@@ -147,7 +147,7 @@ class Subgroup {
     Matrix& results = matrix(instruction.result) = matrix(instruction.operands[0]);
     for (size_t i = 0; i < results.size(); ++i) {
       results[i] = {compute({instruction.op, false, 32, 32}, results[i].bits, others[i].bits, 0, machine_.device),
-                    results[i].is_undefined || others[i].is_undefined};
+                    all_if((results[i].undefined | others[i].undefined) != 0)};
     }
   }
 
