@@ -16,8 +16,6 @@ RESULTS = {
     "VK_ERROR_DEVICE_LOST": -4,
     "VK_ERROR_UNKNOWN": -13,
 }
-# One element of this file is 2.7 ULP off, so only a result that is worked out in f64 is sure to be within 3 ULP of it.
-KNOWN = ROUNDED_DIFFERENTLY | {"asin_complex64_20_20_chlo"}
 SOFTMAX = Path(__file__).parents[2] / "examples" / "softmax.mlir"
 
 
@@ -30,7 +28,7 @@ def check_sample(every, first, monkeypatch, **settings):
     assert "Validation" not in output
     failures = re.findall(r"^FAIL (.*)", output, re.MULTILINE)
     assert output.endswith(f"{len(files) - len(failures)} passed, {len(failures)} failed\n")
-    return [line for line in failures if Path(line.split(":")[0]).stem not in KNOWN]
+    return [line for line in failures if Path(line.split(":")[0]).stem not in ROUNDED_DIFFERENTLY]
 
 
 @needs_shared

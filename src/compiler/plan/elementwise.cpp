@@ -52,6 +52,21 @@ Expr rounded_to_odd(Expr x, bool has_sign) {
   return select(fits, x, (x | ((x & 0xFF) + 0xFF)) & -0x100);
 }
 
+// An f32 that rounds to any narrow float as the 32- or 64-bit integer `x` does. No step rounds but to odd.
+Expr to_f32_rounded_to_odd(Expr x, bool has_sign) {
+  const Kind kind = has_sign ? Kind::Cast : Kind::UCast;
+  if (x->type == Scalar::I32) return make(kind, Scalar::F32, {rounded_to_odd(x, has_sign)});
+  // Drops 16 bits at a time until 32 hold the rest. That leaves 15 or more, and f16 needs its own 11 and two others.
+  Expr scale = cast(x.pool().constant(Scalar::I32, 1), Scalar::F32);
+  for (int step = 0; step < 2; ++step) {
+    const Expr fits = equal(x, make(kind, Scalar::I64, {cast(x, Scalar::I32)}));
+    const Expr sticky = x | ((x & 0xFFFF) + 0xFFFF);
+    x = select(fits, x, binary(has_sign ? Kind::Sar : Kind::Shr, sticky, x.like(16)));
+    scale = select(fits, scale, scale * scale.like(0x1p16));
+  }
+  return to_f32_rounded_to_odd(cast(x, Scalar::I32), has_sign) * scale;
+}
+
 Expr integer_division(Op op, DType dtype, Expr a, Expr b) {
   const bool divides = op == Op::Divide;
   const Expr by_zero = equal(b, b.like(0));
@@ -225,9 +240,7 @@ Expr convert(Expr x, DType from, DType to) {
   if (!is_float(to)) return wrap(make(kind, scalar_of(to), {x}), to);
   const Scalar real = to == DType::F64 ? Scalar::F64 : Scalar::F32;
   if (bit_width(from) < 32) return round_to(cast(make(kind, Scalar::I32, {x}), real), to);
-  if (bit_width(from) == 32 && is_narrow_float(to))
-    return round_to(make(kind, real, {rounded_to_odd(x, is_signed(from))}), to);
-  return round_to(make(kind, is_narrow_float(to) ? Scalar::F64 : real, {x}), to);
+  return round_to(is_narrow_float(to) ? to_f32_rounded_to_odd(x, is_signed(from)) : make(kind, real, {x}), to);
 }
 
 Kind combiner_kind(Op op, DType dtype) {

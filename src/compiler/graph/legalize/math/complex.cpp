@@ -1,8 +1,10 @@
-// The inverse functions follow Kahan, "Branch cuts for complex elementary functions" (1987).
+// The inverse functions have the branch cuts of Kahan, "Branch cuts for complex elementary functions" (1987).
 #include "compiler/graph/legalize/math/complex.h"
 
 #include <cmath>
+#include <initializer_list>
 #include <numbers>
+#include <utility>
 
 #include "compiler/graph/legalize/math/real.h"
 
@@ -58,23 +60,31 @@ Complex square_root(Complex z) {
   return select(is_inf(z.im), Complex{HUGE_VAL, z.im}, root);
 }
 
-// start + x * x + y * y, with the rounding errors of each step added back, since the terms may cancel.
-Expr add_squares(Expr start, Complex z) {
+// Veltkamp's split: two halves whose products with other such halves are exact.
+std::pair<Expr, Expr> halves(Expr x) {
+  const Expr spread = x * (x.dtype() == DType::F64 ? 0x1p27 + 1 : 0x1p12 + 1);
+  const Expr head = spread - (spread - x);
+  return {head, x - head};
+}
+
+// start + a * b + ..., with the rounding errors of each step added back, since the terms may cancel.
+Expr add_products(Expr start, std::initializer_list<std::pair<Expr, Expr>> factors) {
   Expr sum = start;
   Expr lost = start.like(0);
-  for (Expr x : {z.re, z.im}) {
-    const Expr spread = x * (x.dtype() == DType::F64 ? 0x1p27 + 1 : 0x1p12 + 1);  // Veltkamp's split.
-    const Expr head = spread - (spread - x);
-    const Expr tail = x - head;
-    const Expr square = x * x;
-    const Expr next = sum + square;
+  for (const auto& [a, b] : factors) {
+    const auto [a_head, a_tail] = halves(a);
+    const auto [b_head, b_tail] = halves(b);
+    const Expr product = a * b;
+    const Expr next = sum + product;
     const Expr taken = next - sum;
-    lost =
-        lost + ((sum - (next - taken)) + (square - taken)) + ((head * head - square) + 2 * head * tail + tail * tail);
+    lost = lost + ((sum - (next - taken)) + (product - taken)) +
+           ((a_head * b_head - product) + a_head * b_tail + a_tail * b_head + a_tail * b_tail);
     sum = next;
   }
   return sum + lost;
 }
+
+Expr add_squares(Expr start, Complex z) { return add_products(start, {{z.re, z.re}, {z.im, z.im}}); }
 
 Expr log_modulus(Complex z) {
   const Expr larger = larger_part(z);
@@ -127,13 +137,41 @@ struct Arcs {
   Expr imaginary;
 };
 
+// What atan2(x, root.re) lacks of asin(z)'s real part, to first order, because `root` is sqrt(1 - z^2) rounded and
+// because atan2 rounds the ratio of its operands. It is zero where those errors would overflow or underflow.
+Expr arcsine_correction(Complex z, Complex root) {
+  const auto [x, y] = z;
+  // A step of Newton's method adds (1 - z^2 - root^2) / (2 root) to the root.
+  const Complex residual = {add_products(x.like(1), {{-x, x}, {y, y}, {-root.re, root.re}, {root.im, root.im}}),
+                            -2 * add_products(x.like(0), {{x, y}, {root.re, root.im}})};
+  const Expr step = 0.5 * (residual.re * root.re + residual.im * root.im) / (root.re * root.re + root.im * root.im);
+
+  const Expr steep = abs(x) > root.re;
+  const Expr low = select(steep, root.re, abs(x));
+  const Expr high = select(steep, abs(x), root.re);
+  const Expr remainder = add_products(low, {{-(low / high), high}});
+  const Expr turn = (select(steep, -remainder, remainder) * high - step * abs(x)) / (low * low + high * high);
+  return select((low > 0x1p-40) & (high < 0x1p40), with_sign(turn, x), 0);
+}
+
+// One square root gives both tan(a) and sinh(b), where z = x + iy and asin(z) = a + ib:
+//
+//   z             = sin(a) cosh(b) + i cos(a) sinh(b)
+//   sqrt(1 - z^2) = cos(a) cosh(b) - i sin(a) sinh(b)
+//
+// Where 1 - x^2 + y^2 cancels, 2xy outweighs what is lost.
 Arcs arcs(Complex z) {
-  const Complex below = square_root({1 - z.re, -z.im});
-  const Complex above = square_root({1 + z.re, z.im});
-  const Expr far = larger_part(z) > huge(z);
-  return {atan2(z.re, select(far, abs(z.im), below.re * above.re - below.im * above.im)),
-          select(far, atan2(abs(z.im), z.re), 2 * atan2(below.re, above.re)),
-          select(far, with_sign(log_modulus(z) + ln2, z.im), asinh(below.re * above.im - below.im * above.re))};
+  const Complex root = square_root({(1 - z.re) * (1 + z.re) + z.im * z.im, -2 * z.re * z.im});
+  const Expr far = is_infinite(z) | (larger_part(z) > huge(z));
+  const Expr adjacent = select(far, abs(z.im), root.re);
+  Expr sine = atan2(z.re, adjacent);
+  Expr cosine = atan2(adjacent, z.re);
+  if (z.re.dtype() == DType::F32) {  // Only on a GPU. A CPU has digits to spare, since it uses f64.
+    const Expr correction = arcsine_correction(z, root);
+    sine = select(correction == 0, sine, sine + correction);  // Keeps the sign of a zero.
+    cosine = cosine - correction;
+  }
+  return {sine, cosine, with_sign(select(far, log_modulus(z) + ln2, asinh(hypot(z.im, root.im))), z.im)};
 }
 
 Complex arcsine(Complex z) {
