@@ -76,6 +76,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # The result, and then the paramete
     "dtype_name": (c_char_p, c_int32),
     "load": (c_void_p, c_char_p, c_void_p, c_size_t, c_void_p),
     "private_export": (c_void_p, c_char_p, c_char_p, c_char_p),
+    "private_buffer_create": (c_void_p, c_void_p, c_char_p, c_void_p, c_void_p),
+    "private_buffer_free": (None, c_void_p),
+    "private_instance_create": (c_void_p, c_void_p, c_void_p, c_size_t, c_void_p),
     "compile": (c_void_p, c_char_p, c_size_t, c_void_p, c_size_t, c_void_p),
     "program_free": (None, c_void_p),
     "program_function": (POINTER(_Function), c_void_p, c_size_t),
@@ -175,14 +178,28 @@ class Program:
         return next(function for function in self.functions if function.address == found.value)
 
 
+class Buffer:
+    """A copy on the program's device of what is at `address`, which has the size of the variable `name`."""
+
+    def __init__(self, program: Program, name: str, address: int) -> None:
+        self.handle = c_void_p()
+        _check(_api("private_buffer_create")(program.handle, name.encode(), address, byref(self.handle)))
+        _free_later(self, "private_buffer_free", self.handle)
+
+
 class Instance:
     """A program with its own state. Every address must be of as many bytes as its spec says."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, buffers: Sequence[Buffer] | None = None) -> None:
+        """With `buffers`, one for each variable, the state is those. Other programs' instances may share them."""
         self.program = program
         self._handle = c_void_p()
         self._call = _api("call")
-        _check(_api("instance_create")(program.handle, byref(self._handle)))
+        if buffers is None:
+            _check(_api("instance_create")(program.handle, byref(self._handle)))
+        else:
+            handles = (c_void_p * len(buffers))(*[buffer.handle for buffer in buffers])
+            _check(_api("private_instance_create")(program.handle, handles, len(buffers), byref(self._handle)))
         _free_later(self, "instance_free", self._handle)
 
     def call(self, function: Function, arguments: Sequence[int], results: Sequence[int]) -> None:

@@ -1,8 +1,12 @@
 """PyTorch on the Vulkan device, which here may be a software one: the sizes are small."""
 
+import gc
+import weakref
+
 import pytest
 import torch
 import transformers as hf
+from canter import _native
 from canter._generate.checkpoint import Checkpoint
 from canter._generate.command import main
 from canter._generate.decoder import Decoder
@@ -18,9 +22,21 @@ ON_GPU = {"backend": "canter", "fullgraph": True, "options": {"device": "vulkan"
 
 @pytest.fixture
 def uploads(monkeypatch):
-    names, upload = [], Resident.upload
-    monkeypatch.setattr(Resident, "upload", lambda self, name, x: names.append(name) or upload(self, name, x))
-    return names
+    """A weak reference to each buffer that a tensor is sent to."""
+    sent = []
+
+    class Recorded(_native.Buffer):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            sent.append(weakref.ref(self))
+
+    monkeypatch.setattr(_native, "Buffer", Recorded)
+    return sent
+
+
+def alive(uploads):
+    gc.collect()
+    return sum(buffer() is not None for buffer in uploads)
 
 
 @pytest.mark.parametrize("kind", ["qwen2", "lfm2"])
@@ -31,10 +47,12 @@ def test_an_int4_model_gives_the_cpus_logits_and_stays_on_the_device(kind, tmp_p
     assert_close(
         logits_by_steps(decoder, tokens, 9), logits_by_steps(Decoder(*loaded, 13), tokens, 9), rtol=0, atol=0.02
     )
-    assert uploads
-    uploads.clear()
+    tensors = {id(tensor) for program in decoder._programs.values() for tensor in program._tensors.values()}
     decoder.feed([5])
-    assert not uploads
+    assert len(decoder._programs) > 1
+    assert len(uploads) == alive(uploads) == len(tensors)
+    del decoder
+    assert alive(uploads) == 0
 
 
 def test_a_missing_device_is_reported_first(capsys):
@@ -45,11 +63,55 @@ def test_a_missing_device_is_reported_first(capsys):
 def test_frozen_weights_are_sent_when_they_change(uploads):
     first, second = (torch.nn.Linear(5, 6, bias=False).requires_grad_(False) for _ in range(2))
     compiled, x = torch.compile(lambda model, x: model(x), **ON_GPU), torch.randn(2, 5)
-    for model, factor, count in ((first, None, 1), (first, None, 1), (first, 2, 2), (second, None, 3)):
+    calls = (first, None, 1), (first, None, 1), (first, 2, 2), (second, None, 3), (first, None, 3)
+    for model, factor, count in calls:
         if factor:
             model.weight.mul_(factor)
         assert_close(compiled(model, x), model(x))
         assert len(uploads) == count
+
+
+def test_all_shapes_share_one_copy_of_a_weight(uploads):
+    model = torch.nn.Linear(5, 6, bias=False).requires_grad_(False)
+    compiled = torch.compile(lambda model, x: model(x), **ON_GPU)
+
+    def check(sent):
+        for rows in (1, 2, 3):
+            x = torch.randn(rows, 5)
+            assert_close(compiled(model, x), model(x))
+            assert (len(uploads), alive(uploads)) == (sent, 1)
+
+    check(1)
+    model.weight.add_(1)
+    check(2)
+    model.weight.data = torch.randn(6, 5)
+    check(3)
+    model.weight = torch.nn.Parameter(torch.randn(6, 5), requires_grad=False)
+    assert_close(compiled(model, torch.ones(2, 5)), model(torch.ones(2, 5)))
+    assert len(uploads) == 4
+    torch.compiler.reset()
+    assert alive(uploads) == 0
+
+
+def reader(size):
+    """A program that returns its variable."""
+    return f"""ml_program.global private mutable @w : tensor<{size}xf32>
+        func.func @main() -> tensor<{size}xf32> {{
+          %w = ml_program.global_load @w : tensor<{size}xf32>
+          return %w : tensor<{size}xf32>
+        }}"""
+
+
+def test_a_copy_lasts_as_long_as_its_tensor_and_one_of_its_programs(uploads):
+    programs = [Resident(reader(3), {"device": "vulkan"}) for _ in range(2)]
+    weights, result = [torch.randn(3), torch.randn(3)], torch.empty(3)
+    for program, weight in ((0, 0), (0, 1), (1, 0), (1, 1)):
+        programs[program].bind({"w": weights[weight]})([], [result.data_ptr()])
+        assert torch.equal(result, weights[weight])
+    assert len(uploads) == 2
+    for dropped, left in ((programs, 2), (weights, 1), (programs, 0)):
+        dropped.pop()
+        assert alive(uploads) == left
 
 
 def test_bart_makes_its_decoders_input_from_labels():
@@ -73,3 +135,15 @@ def test_a_range_of_f32_needs_no_f64(bounds, tmp_path, monkeypatch):
     actual = torch.compile(lambda x: torch.arange(*bounds, dtype=x.dtype) + x, dynamic=False, **ON_GPU)(torch.zeros(()))
     assert_close(actual, torch.arange(*bounds, dtype=torch.float64).float(), rtol=2**-23, atol=1e-12)
     assert ["xf64>" in file.read_text() for file in tmp_path.rglob("00-input.txt")] == [False]
+
+
+def test_buffers_must_fit_the_variables():
+    weight = torch.ones(3)
+    buffer = _native.Buffer(_native.compile(reader(3), {"device": "vulkan"}), "w", weight.data_ptr())
+    for size, device, count, message in (
+        (4, "vulkan", 1, "size"),
+        (3, "cpu", 1, "device"),
+        (3, "vulkan", 2, "given 2"),
+    ):
+        with pytest.raises(_native.Error, match=message):
+            _native.Instance(_native.compile(reader(size), {"device": device}), [buffer] * count)

@@ -35,7 +35,6 @@ class Decoder:
         self._states: dict[Place, torch.Tensor] = {}
         self._steps: dict[StepShape, Step] = {}
         self._programs: dict[tuple[StepShape, int], Program] = {}
-        self._current: tuple[StepShape, int] | None = None
 
     def feed(self, tokens: Sequence[int], *, every: bool = False) -> torch.Tensor:
         """Appends tokens. Returns the logits after the last one, or with `every`, a row after each."""
@@ -53,21 +52,13 @@ class Decoder:
         rows = range(length) if every else [len(tokens) - 1]
         visible = min(max(1 << (self.position + length - 1).bit_length(), LEAST_VISIBLE), self._capacity)
         key = (StepShape(length, len(rows), tuple(self._states) if self.position else ()), visible)
-        if key != self._current:
+        if key not in self._programs:
             began = time.perf_counter()
-            self._switch(key)
+            self._programs[key] = self._compile(*key)
             self.compile_seconds += time.perf_counter() - began
         logits = self._programs[key](torch.tensor([self.position, *tokens, *[0] * (length - len(tokens)), *rows]))
         self.position += len(tokens)
         return logits[: len(tokens)]
-
-    def _switch(self, key: tuple[StepShape, int]) -> None:
-        if key not in self._programs:
-            self._programs[key] = self._compile(*key)
-        if self._current:
-            self._programs[self._current].leave()
-        self._programs[key].enter()
-        self._current = key
 
     def _trace(self, shape: StepShape, *, sources: bool = False) -> Step:
         sizes = {"limit": self._limit, "capacity": self._capacity}

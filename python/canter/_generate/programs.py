@@ -11,7 +11,7 @@ from canter._torch.resident import Resident, is_on_gpu
 
 
 class Program:
-    """On a GPU, the tensors are there from enter() to leave(), so that only one program holds the weights."""
+    """On a GPU, all programs work on one copy of each tensor there, and the host's is not updated."""
 
     def __init__(
         self,
@@ -21,26 +21,13 @@ class Program:
         options: Mapping[str, Any],
     ) -> None:
         """`tensors` has each parameter after the request, and `updates` the new contents of some of them."""
-        self._shape, self._gpu = logits.shape, is_on_gpu(options)
+        self._shape, gpu = logits.shape, is_on_gpu(options)
         self._tensors = {parameter.variable: tensor for parameter, tensor in tensors.items()}
-        self._updated = [parameter.variable for parameter in updates]
-        text = logits.builder.module(
-            [logits, *updates.values()], dict(enumerate(updates, 1)), tensors if self._gpu else ()
-        )
-        self._call: Any = Resident(text, options) if self._gpu else _native.Executable(text, **options)
-        self._parameters = [] if self._gpu else [tensor.data_ptr() for tensor in tensors.values()]
-        self._results = [] if self._gpu else [tensors[parameter].data_ptr() for parameter in updates]
-
-    def enter(self) -> None:
-        if self._gpu:
-            for name, tensor in self._tensors.items():
-                self._call.upload(name, tensor)
-
-    def leave(self) -> None:
-        if self._gpu:
-            for name in self._updated:
-                self._call.download(name, self._tensors[name])
-            self._call.release()
+        text = logits.builder.module([logits, *updates.values()], dict(enumerate(updates, 1)), tensors if gpu else ())
+        self._resident = Resident(text, options) if gpu else None  # It keeps the copies where later programs find them.
+        self._call = self._resident.bind(self._tensors) if self._resident else _native.Executable(text, **options)
+        self._parameters = [] if gpu else [tensor.data_ptr() for tensor in tensors.values()]
+        self._results = [] if gpu else [tensors[parameter].data_ptr() for parameter in updates]
 
     def __call__(self, request: torch.Tensor) -> torch.Tensor:
         logits = torch.empty(self._shape, dtype=torch.float32)

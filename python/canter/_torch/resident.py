@@ -1,9 +1,17 @@
-"""A program on a GPU, with variables that stay in the GPU's memory from call to call."""
+"""Programs on a GPU, whose variables stay in the GPU's memory from call to call.
 
-from collections.abc import Mapping, Sequence
+A tensor has one copy on a device, however many programs read it. The copy lasts until the tensor is dropped, or the
+last of those programs is.
+"""
+
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 from canter import _native
 
@@ -12,25 +20,44 @@ def is_on_gpu(options: Mapping[str, Any]) -> bool:
     return options.get("device") not in (None, "cpu")
 
 
+class _Copy:
+    """A tensor's contents on one device."""
+
+    def __init__(self) -> None:
+        self._buffer: _native.Buffer | None = None
+        self._mark: object = None
+
+    def current(self, tensor: torch.Tensor, program: _native.Program, name: str) -> _native.Buffer:
+        """Sends the tensor if it has changed. It goes to a new buffer, since a call may be reading the old one."""
+        version = 0 if tensor.is_inference() else tensor._version
+        mark = (weakref.ref(tensor.untyped_storage()), tensor.data_ptr(), version, program.variables[name].spec)
+        if self._buffer is None or mark != self._mark:
+            self._buffer = None  # Makes room first.
+            self._buffer, self._mark = _native.Buffer(program, name, tensor.data_ptr()), mark
+        return self._buffer
+
+
+_copies = WeakIdKeyDictionary()  # For each tensor, its _Copy on each device, held weakly.
+_lock = threading.Lock()  # Guards the copies.
+
+
 class Resident:
     def __init__(self, text: str, options: Mapping[str, Any]) -> None:
-        self._program = _native.compile(text, options)
-        self._instance: _native.Instance | None = None
-        self.results = self._program.functions[0].results
+        self._program, self._device = _native.compile(text, options), options["device"]
+        self._held = WeakIdKeyDictionary()  # The _Copy of each tensor that this program has been given.
 
-    def _opened(self) -> _native.Instance:
-        self._instance = self._instance or _native.Instance(self._program)
-        return self._instance
+    def bind(self, tensors: Mapping[str, torch.Tensor]) -> Callable[[Sequence[int], Sequence[int]], None]:
+        """The program with these as its variables, to call with the addresses of its arguments and of its results.
 
-    def upload(self, name: str, tensor: torch.Tensor) -> None:
-        self._opened().write(name, self._program.variables[name].spec, tensor.data_ptr())
+        What it stores in a variable goes to the device's copy, where other programs see it, and not to the tensor.
+        """
+        with _lock:
+            buffers = [self._buffer(name, tensors[name]) for name in self._program.variables]
+        return functools.partial(_native.Instance(self._program, buffers).call, self._program.functions[0])
 
-    def download(self, name: str, tensor: torch.Tensor) -> None:
-        self._opened().read(name, self._program.variables[name].spec, tensor.data_ptr())
-
-    def release(self) -> None:
-        """Gives the variables' memory back."""
-        self._instance = None
-
-    def __call__(self, arguments: Sequence[int], results: Sequence[int]) -> None:
-        self._opened().call(self._program.functions[0], arguments, results)
+    def _buffer(self, name: str, tensor: torch.Tensor) -> _native.Buffer:
+        copy: _Copy | None = self._held.get(tensor)
+        if copy is None:
+            by_device = _copies.setdefault(tensor, weakref.WeakValueDictionary())
+            copy = self._held[tensor] = by_device.setdefault(self._device, _Copy())
+        return copy.current(tensor, self._program, name)

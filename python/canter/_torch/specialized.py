@@ -1,8 +1,5 @@
 """One graph, compiled for one set of sizes and strides, and called on PyTorch's own memory."""
 
-import contextlib
-import threading
-import weakref
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
@@ -66,22 +63,7 @@ class Specialized:
         text = _Results(self, lowering, module).finish(arguments, weights)
         self._executable: Any = Resident(text, options) if weights else _native.Executable(text, **options)
         self._frozen = {parameter.variable: place for parameter, place in weights.items()}
-        self._uploaded: dict[str, tuple[Any, int, int]] = {}
-        self._lock = threading.Lock() if weights else contextlib.nullcontext()
         self._places = [place for place in self._places if place not in weights.values()]
-
-    def _upload_weights(self, arguments: Sequence[Any]) -> None:
-        """Modules of one class share a graph, so the weights are sent again if they are another's, or have changed."""
-        for name, place in self._frozen.items():
-            weight = arguments[place]
-            mark = (
-                weakref.ref(weight.untyped_storage()),
-                weight.data_ptr(),
-                0 if weight.is_inference() else weight._version,
-            )
-            if self._uploaded.get(name) != mark:
-                self._executable.upload(name, weight)
-                self._uploaded[name] = mark
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
         tensors = arguments
@@ -96,9 +78,10 @@ class Specialized:
         filled = [
             torch.empty_strided(shape, steps, dtype=dtype, device="cpu") for shape, steps, dtype in self._allocations
         ]
-        with self._lock:
-            self._upload_weights(arguments)
-            self._executable(inputs, [x.data_ptr() for x in filled] + [tensors[k].data_ptr() for k in self._in_place])
+        run = self._executable
+        if self._frozen:  # Modules of one class share a graph, so each call may bring other weights.
+            run = run.bind({name: arguments[place] for name, place in self._frozen.items()})
+        run(inputs, [x.data_ptr() for x in filled] + [tensors[k].data_ptr() for k in self._in_place])
         if self._failures and (status := filled[-1].item()) != NO_FAILURE:
             raise self._failures[status].kind(self._failures[status].message)
         for place, output in self._copied_back:

@@ -106,6 +106,21 @@ Instance::Instance(std::shared_ptr<const Model> model) : model_(std::move(model)
   for (size_t i = 0; i < model_->variables().size(); ++i) state_.push_back(model_->instantiate(i));
 }
 
+Instance::Instance(std::shared_ptr<const Model> model, std::span<const std::shared_ptr<runtime::Buffer>> buffers)
+    : model_(std::move(model)) {
+  const std::vector<Variable>& variables = model_->variables();
+  if (buffers.size() != variables.size()) {
+    fail(ErrorKind::Invalid, "the program has {} variables, but was given {} buffers", variables.size(),
+         buffers.size());
+  }
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    if (&buffers[i]->device() != &model_->device() || buffers[i]->size() != buffer_bytes(variables[i].spec)) {
+      fail(ErrorKind::Invalid, "the buffer for the variable '{}' has another size or device", variables[i].name);
+    }
+    state_.emplace_back(buffers[i], buffers[i]->handle());
+  }
+}
+
 void Instance::call(const Function& function, std::span<const canter_tensor> arguments,
                     std::span<const canter_tensor> results, StepObserver* observer) {
   function.check(arguments, false);

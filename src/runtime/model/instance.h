@@ -11,6 +11,9 @@ namespace canter::bundle {
 class Instance {
  public:
   explicit Instance(std::shared_ptr<const Model> model);
+  // Works on the given buffers, one for each variable, which other instances may have too. The caller must keep a
+  // call that writes one apart from the others' calls.
+  Instance(std::shared_ptr<const Model> model, std::span<const std::shared_ptr<runtime::Buffer>> buffers);
 
   const Model& model() const { return *model_; }
 
