@@ -32,7 +32,11 @@ class Driver:
 
 def _mesa(name: str, stand_in: Path, **settings: str) -> dict[str, str]:
     manifest = FOLDER / "mesa" / "usr" / "share" / "vulkan" / "icd.d" / f"{name}_icd.json"
-    return {"VK_ICD_FILENAMES": str(manifest), "LD_LIBRARY_PATH": str(LIBRARIES), "LD_PRELOAD": str(stand_in)} | settings
+    return {
+        "VK_ICD_FILENAMES": str(manifest),
+        "LD_LIBRARY_PATH": str(LIBRARIES),
+        "LD_PRELOAD": str(stand_in),
+    } | settings
 
 
 def _amd(chip: str) -> Driver:
@@ -79,7 +83,15 @@ def compile_shaders(source: Path, gpu: str) -> list[Path]:
     dump = FOLDER / gpu / source.stem
     shutil.rmtree(dump, ignore_errors=True)
     dump.mkdir(parents=True)
-    command = [BUILT / "bin" / "canter", "compile", source, "--target=vulkan", f"--gpu={gpu}", "-o", dump / "program"]
+    command: list[str | Path] = [
+        BUILT / "bin" / "canter",
+        "compile",
+        source,
+        "--target=vulkan",
+        f"--gpu={gpu}",
+        "-o",
+        dump / "program",
+    ]
     subprocess.run(command, env=os.environ | {"CANTER_DUMP": str(dump)}, check=True)
     # The portable variant comes first, and has a folder of its own.
     return sorted(max((path for path in dump.iterdir() if path.is_dir()), key=os.path.getmtime).glob("*.spv"))

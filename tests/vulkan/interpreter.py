@@ -1,4 +1,4 @@
-"""Runs JAX functions in the interpreter of tests/cpp/testing/interpreter, which finds races and accesses out of bounds."""
+"""Runs JAX functions in tests/cpp/testing/interpreter, which finds races and accesses out of bounds."""
 
 import os
 import subprocess
@@ -23,7 +23,9 @@ def interpret(gpu, function, *arguments, **settings):
         for number, argument in enumerate(jax.tree.leaves(arguments)):
             (folder / f"argument{number}").write_bytes(np.asarray(argument).tobytes())
         environment = os.environ | {"CANTER_DUMP": name} | settings
-        run = subprocess.run([BUILT / "interpret", folder, *gpu.split()], env=environment, capture_output=True, text=True)
+        run = subprocess.run(
+            [BUILT / "interpret", folder, *gpu.split()], env=environment, capture_output=True, text=True
+        )
         assert (run.returncode, run.stdout + run.stderr) == (0, "")
         results = [
             np.frombuffer((folder / f"result{number}").read_bytes(), spec.dtype).reshape(spec.shape)

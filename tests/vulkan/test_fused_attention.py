@@ -110,6 +110,8 @@ def test_a_gradient_keeps_no_scores(dtype):
     function, arguments = gradient_of(library(is_causal=True)), operands(1450, 1450, heads=2, key_heads=1, dtype=dtype)
     assert jax.jit(function).lower(*arguments).compile().memory_analysis().temp_size_in_bytes < 1450**2
     wide = [x.astype(np.float32) for x in arguments]
-    results = zip(run_on("canter_vulkan", jax.jit(function), *arguments), run_on("cpu", jax.jit(function), *wide), strict=True)
+    results = zip(
+        run_on("canter_vulkan", jax.jit(function), *arguments), run_on("cpu", jax.jit(function), *wide), strict=True
+    )
     for actual, exact in results:
         assert_close(actual, exact, 1e-4 if dtype == np.float32 else 5e-2)

@@ -32,7 +32,12 @@ def products(dtype):
         "whole tiles": (product, (64, 128), (128, 64)),
         "ragged": (product, (37, 75), (75, 43)),
         "both transposed": (lambda a, b: product(a.T, b.T), (72, 40), (48, 72)),
-        "batched, with an epilogue": (lambda a, b, c: jnp.maximum(product(a, b), c).astype(dtype), (2, 24, 16), (2, 16, 40), (40,)),
+        "batched, with an epilogue": (
+            lambda a, b, c: jnp.maximum(product(a, b), c).astype(dtype),
+            (2, 24, 16),
+            (2, 16, 40),
+            (40,),
+        ),
         "sliced off a word": (lambda a, b: product(a[1:, 1:], b[:, 3:]), (21, 65), (64, 35)),
         "split along K": (lambda a, b: product(a.T, b), (2000, 16), (2000, 12)),
         "convolution": (conv(NHWC, preferred_element_type=wide(dtype)), (1, 6, 7, 16), (3, 3, 16, 24)),
@@ -111,7 +116,11 @@ def layer_norm(x):
 
 
 ROWS = {
-    "elementwise, with a tail": (lambda a, b: (a * b + 1, a.astype(I8)), whole(1003, dtype=BF16), whole(1003, dtype=BF16)),
+    "elementwise, with a tail": (
+        lambda a, b: (a * b + 1, a.astype(I8)),
+        whole(1003, dtype=BF16),
+        whole(1003, dtype=BF16),
+    ),
     "transpose": (lambda a: a.T + 1, normal(68, 132)),
     "softmax": (jax.nn.softmax, normal(5, 1000)),
     "layer norm": (layer_norm, normal(3, 4096)),

@@ -19,9 +19,7 @@ MULTIPLY = "x = jnp.ones((64, 64), jnp.float16); print(int(jnp.dot(x, x, preferr
 
 def run_printing(source, **settings):
     """Its output and its errors."""
-    process = start_script(
-        "os.dup2(1, 2)\n" + source, JAX_PLATFORMS="canter_vulkan", **settings
-    )
+    process = start_script("os.dup2(1, 2)\n" + source, JAX_PLATFORMS="canter_vulkan", **settings)
     return finish(process)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 BUILT = Path(__file__).resolve().parents[2] / "build" / "release" / "tests" / "vulkan"
 
-# ./dev sets this for a driver that has cooperative matrices. The validation layer that comes with it has other settings.
+# ./dev sets this for a driver that has cooperative matrices. Its validation layer has other settings.
 HAS_MATRICES = "TEST_VULKAN_MATRICES" in os.environ
 
 VALIDATED = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation"} | (

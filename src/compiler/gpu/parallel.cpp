@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "compiler/gpu/gemm_tiling.h"
+#include "compiler/gpu/watchdog.h"
 #include "compiler/kernel/index.h"
 #include "support/dtype.h"
 
@@ -15,19 +16,36 @@ using kernel::ceil_div;
 using kernel::Kernel;
 using kernel::Substitution;
 
-constexpr int64_t kLeastPart = 256;  // Points of a reduction.
+constexpr int64_t kLeastPart =
+    1024;  // Points of a reduction. One team does eight such parts sooner than a launch starts.
 
 std::optional<kernel::Contraction> find_gemm(const Kernel& kernel) {
   std::optional<kernel::Contraction> sum = find_contraction(kernel);
   return sum && sum->is_gemm() ? sum : std::nullopt;
 }
 
+void add_products(Shader shader, double operations, const Target& target, Job& job) {
+  const double speedup = product_speedup_of(shader, target.gpu);
+  job.add(std::move(shader), operations / speedup);
+}
+
 void add_parallel(const Kernel& kernel, const Target& target, Job& job) {
   const WordBuffers buffers = {job.misalignments, kernel.buffer_count};
-  const std::optional<kernel::Contraction> gemm = find_gemm(kernel);
-  std::optional<Shader> shader =
-      gemm ? schedule_gemm(kernel, *gemm, target, buffers) : schedule_quantised_gemv(kernel, target, buffers);
-  job.add(shader ? std::move(*shader) : schedule_teams(kernel, target), work_of(kernel).total());
+  const double operations = work_of(kernel).total();
+  if (const std::optional<kernel::Contraction> gemm = find_gemm(kernel))
+    return add_products(schedule_gemm(kernel, *gemm, target, buffers), operations, target, job);
+  std::optional<Shader> gemv = schedule_quantised_gemv(kernel, target, buffers);
+  job.add(gemv ? std::move(*gemv) : schedule_teams(kernel, target), operations);
+}
+
+void add_attention(const Kernel& kernel, const kernel::Attention& attention, const Target& target, Job& job) {
+  const double operations = work_of(kernel).total();
+  if (std::optional<Shader> decoding = schedule_decoding_attention(kernel, attention, target)) {
+    job.add(std::move(*decoding), operations);
+  } else {
+    const WordBuffers buffers = {job.misalignments, kernel.buffer_count};
+    add_products(schedule_attention(kernel, attention, target, buffers), operations, target, job);
+  }
 }
 
 // How many parts a reduction with `results` should be done in, to keep the GPU busy and its loops short.
@@ -90,13 +108,8 @@ Kernel with_split_k(Kernel kernel, const Target& target, Job& job) {
 }  // namespace
 
 void schedule_parallel(const Kernel& kernel, const Target& target, Job& job) {
-  if (const std::optional<kernel::Attention> attention = find_attention(kernel)) {
-    const WordBuffers buffers = {job.misalignments, kernel.buffer_count};
-    std::optional<Shader> shader = schedule_decoding_attention(kernel, *attention, target);
-    job.add(shader ? std::move(*shader) : schedule_attention(kernel, *attention, target, buffers),
-            work_of(kernel).total());
-    return;
-  }
+  if (const std::optional<kernel::Attention> attention = find_attention(kernel))
+    return add_attention(kernel, *attention, target, job);
   add_parallel(with_split_k(kernel, target, job), target, job);
 }
 

@@ -20,10 +20,10 @@ constexpr int64_t kAlwaysInOrder = 4096;   // Points, for a combiner that may no
 constexpr int64_t kLongestPlainSum = 256;  // Points. A longer one is cascaded.
 constexpr int64_t kFanIn = 16;             // How many accumulators one member combines.
 constexpr int64_t kMostReads = 32;  // Between two barriers. A driver may start them all at once, in as many registers.
-constexpr int64_t kExchangeBytes = 4096;   // Of shared memory, through which members exchange accumulators.
-constexpr int64_t kLongestRun = 16;        // Points.
-constexpr int64_t kFewestRuns = 16;        // A short reduction does better with more members than with longer runs.
-constexpr int64_t kMostRunCode = 400;      // Instructions.
+constexpr int64_t kExchangeBytes = 4096;  // Of shared memory, through which members exchange accumulators.
+constexpr int64_t kLongestRun = 16;       // Points.
+constexpr int64_t kFewestRuns = 16;       // A short reduction does better with more members than with longer runs.
+constexpr int64_t kMostRunCode = 400;     // Instructions.
 
 // `copy` with `vars` at the digits of `position`.
 Copy at_position(Copy copy, std::span<const Expr> vars, Expr position) {

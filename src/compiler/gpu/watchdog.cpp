@@ -48,6 +48,16 @@ double slowdown_of(const kernel::Kernel& kernel) {
   return extra == 0 ? 1 : 1 + extra / work_of(kernel).total();
 }
 
+double product_speedup_of(const Shader& shader, const GpuFeatures& features) {
+  constexpr double kSlowCores = 4;
+  constexpr double kFamilySpeedup = 2;  // Of the least member of any family that is described.
+  constexpr double kMatrixSpeedup = 4;
+  if (features.family.empty() || features.family == "software") return 1;
+  const bool uses_matrices = std::ranges::count(shader.buffers, MemorySpace::Matrix, &Buffer::space) > 0;
+  return std::max(static_cast<double>(features.cores) / kSlowCores, kFamilySpeedup) *
+         (uses_matrices ? kMatrixSpeedup : 1);
+}
+
 int64_t operations_of(const Job::Launch& launch) {
   return static_cast<int64_t>(std::clamp(launch.operations, 1.0, 0x1p62));
 }

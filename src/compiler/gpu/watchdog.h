@@ -18,6 +18,10 @@ int gpu_cost_of(Expr node);
 // How many times longer the kernel takes by gpu_cost_of() than work_of() says.
 double slowdown_of(const kernel::Kernel& kernel);
 
+// How many times faster than a slow GPU the device is sure to run a shader that keeps all its cores busy with products.
+// A fast one would stand idle at each cut that is meant for a slow one.
+double product_speedup_of(const Shader& shader, const GpuFeatures& features);
+
 // For a DispatchStep's `operations` and `most_at_once`.
 int64_t operations_of(const Job::Launch& launch);
 int64_t groups_at_once(const Job::Launch& launch);

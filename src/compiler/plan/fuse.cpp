@@ -98,7 +98,8 @@ bool is_short_progression(const Node& node) {
   if (!is_integer(node.type().dtype) || node.type().size() > kLongest) return false;
   const auto is_splat = [](Value x) { return x.node->op == Op::Constant && is_free(*x.node); };
   const auto is_scaled_iota = [&](Value x) {
-    return x.node->op == Op::Iota || (x.node->op == Op::Multiply && node.op == Op::Add && is_short_progression(*x.node));
+    return x.node->op == Op::Iota ||
+           (x.node->op == Op::Multiply && node.op == Op::Add && is_short_progression(*x.node));
   };
   return node.op == Op::Iota ||
          (std::ranges::any_of(node.operands, is_splat) && std::ranges::any_of(node.operands, is_scaled_iota));
@@ -369,7 +370,7 @@ class Fuser final : public Context {
     double repeated_by_users = 0;
     for (const Use& use : uses) {
       // Schedules compute a group's scale or zero point once for the group, however many weights ask for it.
-      const bool is_hidden_by_packing = use.packed && cost_each <= kPackedCost;
+      const bool is_hidden_by_packing = use.packed && (cost_each <= kPackedCost || is_staged_in_place(node, cost_each));
       evaluations += is_hidden_by_packing ? std::min(use.evaluations, size) : use.evaluations;
       repeated_by_users = std::max(repeated_by_users, use.repeated);
     }
@@ -384,6 +385,13 @@ class Fuser final : public Context {
     const double storing = launch + size * (would_split_kernel ? kSplittingStoreCost : kStoreCost) + evaluations;
     const double recomputing = (evaluations - size) * (cost_each + (is_copied ? repeated_by_users : 0));
     return recomputing <= storing;
+  }
+
+  // A GEMM that computes both its operands does so while it waits for memory. Padding there saves a copy, and
+  // dequantising saves most of the bytes.
+  bool is_staged_in_place(const Node& node, double cost_each) const {
+    const bool expands = 2 * facts_[&node].source_bytes <= static_cast<double>(node.type().bytes());
+    return target_.computed_gemm_operands == 2 && (node.op == Op::Pad || (expands && cost_each <= 3 * kPackedCost));
   }
 
   // Recomputing a node reads each of its large operands where storing it reads one value.

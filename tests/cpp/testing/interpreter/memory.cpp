@@ -67,6 +67,8 @@ void Region::write(uint64_t offset, uint32_t size, Slot value, const Accessor& w
   for (uint64_t at = offset; at < offset + size; ++at) {
     Cell& cell = cells_[at];
     const auto byte = static_cast<std::byte>(value.bits >> (8 * (at - offset)));
+    // Narrow elements are written by atomics on their word, which leave its other bytes alone.
+    if (writer.stamp.is_atomic && bytes_[at] == byte && !is_undefined) continue;
     if (is_unordered(cell.write, writer) && bytes_[at] != byte)
       fail(ErrorKind::Internal, "two writes race for byte {} of {}", at, is_shared_ ? "shared memory" : "a buffer");
     if (is_unordered(cell.reads, writer)) races_.emplace(base_ + at, writer);
