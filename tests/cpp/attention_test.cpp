@@ -10,16 +10,16 @@
 namespace canter {
 namespace {
 
-// Two heads of one query each see the first 300 of 512 keys. It also returns the rows' sums.
-constexpr std::string_view kDecode = R"(!q = tensor<2x8xf32> !k = tensor<512x2x8xf32> !s = tensor<2x512xf32>
+// Two heads of one query each see the first 300 of 1024 keys. It also returns the rows' sums.
+constexpr std::string_view kDecode = R"(!q = tensor<2x8xf32> !k = tensor<1024x2x8xf32> !s = tensor<2x1024xf32>
   !row = tensor<2xf32> !f = tensor<f32>
   func.func @main(%q: !q, %k: !k, %v: !k) -> (!q, !row) {
     %products = stablehlo.dot_general %q, %k, batching_dims = [0] x [1], contracting_dims = [1] x [2] : (!q, !k) -> !s
-    %keys = stablehlo.iota dim = 1 : tensor<2x512xi32>
-    %position = stablehlo.constant dense<300> : tensor<2x512xi32>
-    %seen = stablehlo.compare LT, %keys, %position : (tensor<2x512xi32>, tensor<2x512xi32>) -> tensor<2x512xi1>
+    %keys = stablehlo.iota dim = 1 : tensor<2x1024xi32>
+    %position = stablehlo.constant dense<300> : tensor<2x1024xi32>
+    %seen = stablehlo.compare LT, %keys, %position : (tensor<2x1024xi32>, tensor<2x1024xi32>) -> tensor<2x1024xi1>
     %hidden = stablehlo.constant dense<0xFF800000> : !s
-    %scores = stablehlo.select %seen, %products, %hidden : tensor<2x512xi1>, !s
+    %scores = stablehlo.select %seen, %products, %hidden : tensor<2x1024xi1>, !s
     %lowest = stablehlo.constant dense<0xFF800000> : !f
     %maximum = stablehlo.reduce(%scores init: %lowest) applies stablehlo.maximum across dimensions = [1] : (!s, !f) -> !row
     %maxima = stablehlo.broadcast_in_dim %maximum, dims = [0] : (!row) -> !s
@@ -72,18 +72,18 @@ Ints fused_row_lengths(const AttentionTuning& tuning) {
 }
 
 TEST(FuseAttention, GivesTheSumsFromTheSameOp) {
-  EXPECT_EQ(fused_row_lengths({.least_rows = 1, .most_depth = 8}), Ints{512});
+  EXPECT_EQ(fused_row_lengths({.least_rows = 1, .most_depth = 8}), Ints{1024});
 }
 
-// The last part has no visible key.
+// The last two parts have no visible key.
 TEST(FuseAttention, SplitsTheKeysToKeepTheDeviceBusy) {
-  EXPECT_EQ(fused_row_lengths({.least_rows = 1, .most_depth = 8, .busy_tiles = 8}), (Ints{512, 128}));
+  EXPECT_EQ(fused_row_lengths({.least_rows = 1, .most_depth = 8, .busy_tiles = 8}), (Ints{1024, 256}));
 }
 
 TEST(FuseAttention, LeavesWhatTheTuningRulesOut) {
   EXPECT_EQ(fused_row_lengths({.least_rows = 2, .most_depth = 8}), Ints());
   EXPECT_EQ(fused_row_lengths({.least_rows = 1, .most_depth = 7}), Ints());
-  EXPECT_EQ(fused_row_lengths({.least_rows = 1, .most_depth = 8, .least_bytes = 4097}), Ints());
+  EXPECT_EQ(fused_row_lengths({.least_rows = 1, .most_depth = 8, .least_bytes = 8193}), Ints());
 }
 
 }  // namespace

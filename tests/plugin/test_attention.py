@@ -212,6 +212,16 @@ def test_scores_that_are_not_finite():
     assert_close(maxima, np.where(np.isnan(bias).any(-1), np.nan, expected_maxima), 2e-5)
 
 
+def test_weights_are_exact_to_a_few_bits_over_their_whole_range():
+    """With the rows of an identity matrix as its values, attention gives its weights."""
+    bias = -np.linspace(0, 80, 512 * 256, dtype=np.float32).reshape(256, 512).T
+    bias[:, 0] = 0
+    run = jax.jit(lambda q, k, v, bias: jax.nn.softmax(q @ k.T + bias) @ v)
+    (weights,) = run_on("canter", run, np.zeros((512, 8), np.float32), normal(256, 8), np.eye(256, dtype="f4"), bias)
+    powers = np.exp(bias.astype(np.float64))
+    np.testing.assert_allclose(weights, powers / powers.sum(-1, keepdims=True), rtol=1e-6)
+
+
 def returned_weights(q, k, v):
     weights = jax.nn.softmax(scores_of(q, k))
     return mix(weights, v), weights

@@ -16,13 +16,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "compiler/cpu/microkernels.h"
 #include "compiler/cpu/panel.h"
 #include "compiler/cpu/schedule.h"
 #include "compiler/cpu/vector_cost.h"
 #include "compiler/kernel/index.h"
-#include "compiler/kernel/math.h"
 #include "support/dtype.h"
 
 namespace canter::cpu {
@@ -39,11 +39,12 @@ using kernel::Stores;
 using kernel::Substitution;
 
 constexpr Scalar kF32 = Scalar::F32;
-constexpr int64_t kWholeTiles = 24;   // Rows. Register tiles have 6 or 8.
-constexpr int64_t kBlockKeys = 96;    // Their scores for one panel take 24 KiB, and so stay in L1.
-constexpr int64_t kMostPanels = 8;    // In a task. They share the copying of each block of keys.
-constexpr int64_t kFewestTasks = 32;  // Tasks get fewer panels, to make this many.
-constexpr int64_t kRowPadding = 16;   // Elements. It keeps rows of 2^n bytes from falling into a few sets of the cache.
+constexpr int64_t kLineBytes = 64;
+constexpr int64_t kTileMultiple = 24;  // Rows. Register tiles have 6 or 8.
+constexpr int64_t kBlockKeys = 96;     // Their scores for one panel take 24 KiB, and so stay in L1.
+constexpr int64_t kMostPanels = 8;     // In a task. They share the copying of each block of keys.
+constexpr int64_t kFewestTasks = 32;   // Tasks get fewer panels, to make this many.
+constexpr int64_t kRowPadding = 16;  // Elements. It keeps rows of 2^n bytes from falling into a few sets of the cache.
 constexpr double kPanelOverhead = 0.6;  // What a panel costs whatever its width, in vectors; measured on Ice Lake.
 constexpr int kMostUnrolledCode = 320;  // Instructions.
 
@@ -66,6 +67,22 @@ struct Product {
   int64_t panel_size;  // In elements.
   int scores;
 };
+
+// e^x for an x that is at most 0 or NaN, in two thirds of the general function's instructions. It is good to 3 ULP
+// beyond what rounding x has cost already, and gives 0 below the normal numbers.
+Expr exponential(Expr x) {
+  constexpr double kBias = 127;         // Of an f32's exponent.
+  constexpr double kAnchor = 0x1.8p23;  // Adding this leaves a number's nearest integer in the low bits.
+  const Expr lowest = x.like(-kBias * std::numbers::ln2);
+  const Expr clamped = select(x < lowest, lowest, x);
+  const Expr anchored = mul_add(clamped, x.like(std::numbers::log2e), x.like(kAnchor + kBias));
+  const Expr rest = mul_add(anchored - x.like(kAnchor + kBias), x.like(-std::numbers::ln2), clamped);
+  // The minimax polynomial for e^rest, where |rest| <= ln(2) / 2.
+  Expr sum = x.like(0.00829031463);
+  for (const double coefficient : {0.0418979293, 0.166676362, 0.499991495, 0.999999707, 1.0})
+    sum = mul_add(sum, rest, x.like(coefficient));
+  return sum * bitcast(bits(anchored) << 23, kF32);
+}
 
 // The width of panel that takes the least time over all the queries, counting the idle lanes of the last.
 int choose_vectors(int64_t queries, const Target& target) {
@@ -122,8 +139,8 @@ class AttentionBuilder {
     const int64_t most_panels = std::clamp<int64_t>(all_panels * product(counts) / kFewestTasks, 1, kMostPanels);
     panels_ =
         config.choose(target_, "panels", ceil_div(all_panels, ceil_div(all_panels, most_panels)), {1, all_panels});
-    const int64_t block_keys = config.choose(target_, "block_keys", kBlockKeys, {kWholeTiles, kMostBlockK / 2});
-    block_keys_ = round_up(std::min(block_keys, key_.extent()), kWholeTiles);
+    const int64_t block_keys = config.choose(target_, "block_keys", kBlockKeys, {kTileMultiple, kMostBlockK / 2});
+    block_keys_ = round_up(std::min(block_keys, key_.extent()), kTileMultiple);
 
     counts.push_back(ceil_div(all_panels, panels_));
     const Expr task = loop_var(pool_, product(counts));
@@ -369,14 +386,30 @@ class AttentionBuilder {
     return {header, call};
   }
 
+  // Makes a load also prefetch the operand's next block: one cache line for each row of each of the task's panels.
+  Expr prefetching(Expr load, const Operand& operand, const Tile& tile, Expr row) const {
+    const Expr source = largest_load(operand.element);
+    if (!source || !source.is(Kind::Load) || operand.is_transposed || key_.extent() <= block_keys_) return load;
+    const int64_t bytes = bytes_of(source->type);
+    const int64_t lines_in_row = ceil_div(operand.length * bytes, kLineBytes);
+    const Expr line = min_index(tile.panel * block_keys_ + row, block_keys_ * lines_in_row - 1);
+    Substitution ahead(key_, tile.first_key + block_keys_ + floor_div(line, lines_in_row));
+    const Exprs digits =
+        kernel::unflatten(floor_mod(line, lines_in_row) * (kLineBytes / bytes), extents_of(operand.vars));
+    for (size_t i = 0; i < digits.size(); ++i) ahead.set(operand.vars[i], digits[i]);
+    return with_prefetched_byte(load, LoadView(source).buffer, ahead(source[0]) * bytes);
+  }
+
   // The score at a row and a column of the tile. A bias or mask in memory runs along the keys, so `staging` gets the
   // loops that first transpose its part into scratch.
   Expr score_at(const Tile& tile, Expr row, Expr column, Block& staging) {
     const Expr first_key = tile.first_key + tile.skipped;
     Substitution locate(key_, min_index(first_key + row, key_.extent() - 1));
     locate.set(query_, query_at(tile.panel, column));
-    for (const Product& product : products_)
-      locate.set(product.source.result, changing(product.scores, row * width_ + column));
+    for (const Product& product : products_) {
+      const Expr sum = changing(product.scores, row * width_ + column);
+      locate.set(product.source.result, prefetching(sum, product.keys, tile, row));
+    }
 
     for (Expr node : kernel::post_order({attention_.score}, [](Expr other) { return !other.is(Kind::Reduce); })) {
       if (!node.is(Kind::Load) || node->reduces || bits_of(node->type) > 32 || !node.uses(query_)) continue;
@@ -418,14 +451,16 @@ class AttentionBuilder {
       const Expr score = weight;
       const Expr highest = changing(shifts_, column);
       block.push_back(for_each_query({store(shifts_, column, changing(maxima_, query))}));
-      block.push_back(
-          for_each_score({store(weights, place, score),
-                          store(shifts_, column, select((score > highest) | is_nan(score), score, highest))}));
+      block.push_back(for_each_score(
+          {store(weights, place, score),
+           store(shifts_, column, select(is_nan(score), score, select(score > highest, score, highest)))}));
 
       const Expr shift = select(equal(highest, score.like(-HUGE_VAL)), score.like(0), highest);
       block.push_back(for_each_query({store(maxima_, query, highest), store(shifts_, column, shift),
                                       store(decays_, column, exponential(changing(maxima_, query) - shift))}));
-      weight = exponential(changing(weights, place) - settled(shifts_, column));
+      weight = changing(weights, place);
+      if (values_) weight = prefetching(weight, *values_, tile, row);
+      weight = exponential(weight - settled(shifts_, column));
       decay = settled(decays_, column);
     }
     if (!attention_.sum) {
@@ -447,8 +482,6 @@ class AttentionBuilder {
     }
     return block;
   }
-
-  static Expr exponential(Expr x) { return math(kernel::MathFunction::Exp, {x}); }
 
   // The largest parts of the epilogue that depend on a row's maximum or sum, and not on its column.
   Exprs row_terms() const {
