@@ -85,15 +85,18 @@ TEST(FindScans, MakesAGrowingWindowAScan) {
   EXPECT_EQ(rewrite.after, "canter.scan");
 }
 
-TEST(BlockScans, CutsOnlyAScanWithTooFewLines) {
-  const auto with_busy_lines = [](int64_t lines) {
-    return Rewrite(kCumulativeSum, [&](Module& module) {
+TEST(BlockScans, CutsOnlyAScanWithTooFewLinesThatNoWorkgroupTakes) {
+  const auto with_busy_lines = [](std::string_view source, int64_t lines) {
+    return Rewrite(source, [&](Module& module) {
       find_scans(module);
       block_scans_of_few_lines(module, lines);
     });
   };
-  EXPECT_EQ(with_busy_lines(1).after, "canter.scan");
-  EXPECT_EQ(with_busy_lines(2).after, "pad canter.scan canter.scan pad add");
+  std::string product(kCumulativeSum);
+  product.replace(product.find("add"), 3, "multiply").replace(product.find("0.0"), 3, "1.0");
+  EXPECT_EQ(with_busy_lines(product, 1).after, "canter.scan");
+  EXPECT_EQ(with_busy_lines(product, 2).after, "pad canter.scan canter.scan pad multiply");
+  EXPECT_EQ(with_busy_lines(kCumulativeSum, 2).after, "canter.scan");
 }
 
 TEST(AddInPlace, UpdatesTheOtherTermInsteadOfZeros) {

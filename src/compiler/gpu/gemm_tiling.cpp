@@ -69,7 +69,7 @@ std::optional<GemmTiling> on_matrices(const Contraction& sum, int64_t rows, int6
   const auto should_grow = [&] {
     const int64_t invocations = shape.owners() * members;
     const bool has_registers = 2 * sums_each() <= most_sums;
-    return invocations > (has_registers ? 1 : 2) * full_group(target) ||
+    return invocations > std::min((has_registers ? 1 : 2) * full_group(target), target.gpu.invocations) ||
            (has_registers && invocations > 128 && sums_each() < 32);
   };
   while (should_grow()) {

@@ -119,6 +119,16 @@ int64_t fixed_subgroup_size(const Report& report) {
   return std::clamp(report.vendor() == kIntel ? 16U : 32U, sizes.minSubgroupSize, sizes.maxSubgroupSize);
 }
 
+// A shader that asks for a size of subgroup may have only so many of them.
+void limit_subgroups(const Report& report, GpuFeatures& features) {
+  const int64_t most = features.subgroup_size * report.subgroup_sizes.maxComputeWorkgroupSubgroups;
+  if (most >= GpuFeatures::portable().invocations) {
+    features.invocations = std::min(features.invocations, most);
+  } else {
+    features.subgroup_size = 0;
+  }
+}
+
 // The largest shape for these types that the schedules' tiles are multiples of.
 MatrixShape best_shape(const Report& report, ComponentType operands, ComponentType sums) {
   const auto suits = [](uint32_t size, uint32_t most) {
@@ -210,6 +220,7 @@ std::string read_features(PhysicalDevice& device, const std::vector<VkExtensionP
       .subgroup_size = fixed_subgroup_size(report),
       .family = family,
       .cores = std::max(report.nvidia_cores.shaderSMCount, report.amd_cores.activeComputeUnitCount)};
+  if (device.can_choose_subgroup_size) limit_subgroups(report, device.adapter.features);
   read_matrices(report, device.adapter.features);
 
   if (report.features12.bufferDeviceAddress == VK_FALSE) return "bufferDeviceAddress";

@@ -24,7 +24,7 @@ void add_in_place(Module& module);
 // window of several dimensions is taken one dimension at a time.
 void find_scans(Module& module);
 
-// An FFT becomes products with small matrices.
+// An FFT becomes transforms of rows that fit a workgroup, and products with small matrices.
 void expand_ffts(Module& module);
 
 // Argmax and argmin become two plain reductions, which vectorise.
@@ -50,7 +50,7 @@ void share_softmax_statistics(Module& module);
 // A long Scan by a formula is done in blocks, which round less and run side by side.
 void block_formula_scans(Module& module);
 
-// The same for a plain Scan with fewer than `busy_lines` lines.
+// The same for a plain Scan with fewer than `busy_lines` lines, unless a GPU's workgroups can scan it as it is.
 void block_scans_of_few_lines(Module& module, int64_t busy_lines);
 
 // Padding becomes a Pad. A convolution of a dilated input becomes one for each phase, which skips the holes.
