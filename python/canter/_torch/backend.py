@@ -13,8 +13,9 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import free_symbols
 
-from canter._torch.decompositions import check_supported, decompositions
+from canter._torch.decompositions import decompositions
 from canter._torch.errors import DataDependentError
+from canter._torch.fallback import compile_supported
 from canter._torch.specialized import Specialized
 
 KEPT_SHAPES = 128
@@ -36,8 +37,7 @@ def _free_integers(module: GraphModule) -> set[int]:
 class CompiledGraph:
     """Compiles a graph for each new set of sizes and strides that it is called with."""
 
-    def __init__(self, module: GraphModule, _examples: Sequence[Any], options: Mapping[str, Any]) -> None:
-        check_supported(module)
+    def __init__(self, module: GraphModule, options: Mapping[str, Any]) -> None:
         self._boxed_call = True  # AOTAutograd passes one list, and lets go of what we remove from it.
         self._module, self._options = module, options
         self._variables = _free_integers(module)
@@ -93,8 +93,9 @@ def compile_graph(
     """Inductor's `mode` is accepted and has no effect, since libraries pass it whatever the back end."""
     if unknown := set(options or ()) - set(OPTIONS):
         raise ValueError(f"Canter has no option {', '.join(sorted(unknown))}; it has {', '.join(OPTIONS)}")
+    compile_part = functools.partial(CompiledGraph, options=dict(options or {}))
     return aot_autograd(
-        fw_compiler=functools.partial(CompiledGraph, options=dict(options or {})),
+        fw_compiler=lambda graph, _examples: compile_supported(graph, compile_part),
         decompositions=decompositions(),
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
