@@ -94,7 +94,8 @@ CANTER_API void canter_program_free(canter_program* program);
 // The next two structs belong to the program, and the `data` of their tensors is NULL. Later releases may add fields at
 // their ends.
 
-// An entry point. One that was compiled for several sizes is several functions with one name.
+// An entry point. One that was compiled for several sizes is several functions with one name. One that was
+// compiled for ranges of sizes has -1 in its shapes for each that varies; see canter_result_shape().
 typedef struct canter_function {
   const char* name;
   size_t parameter_count;
@@ -105,6 +106,7 @@ typedef struct canter_function {
   // For each result, -1 or a donated parameter. Give both the same memory, and it is updated in place with no copy.
   const int32_t* result_aliases;
   const char* structure;  // How Python nests the parameters and results, as JSON. It may be empty.
+  const char* signature;  // For people: "main(x: [n]x3xf32) -> (?xf32) for n=1..512".
 } canter_function;
 
 // A named piece of state, which functions use without being passed it.
@@ -122,6 +124,11 @@ CANTER_API const canter_variable* canter_program_variable(const canter_program* 
 CANTER_API canter_error* canter_program_find(const canter_program* program, const char* name,
                                              const canter_tensor* arguments, size_t argument_count,
                                              const canter_function** function);
+
+// Writes the sizes that a result has when the function is called with `arguments`, whose `data` is not read. `shape`
+// has room for the result's rank. It is an error if the function does not take such arguments.
+CANTER_API canter_error* canter_result_shape(const canter_function* function, const canter_tensor* arguments,
+                                             size_t argument_count, size_t result, int64_t* shape);
 
 // Instances: a program with mutable state of its own. Different instances run at the same time. On one instance, a
 // call that changes the state waits for the other calls that use it.

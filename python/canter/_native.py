@@ -6,7 +6,7 @@ import itertools
 import os
 import weakref
 from array import array
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from ctypes import POINTER, byref, c_char_p, c_int32, c_int64, c_size_t, c_void_p
 from typing import Any, NamedTuple
 
@@ -14,13 +14,18 @@ from canter._library import library
 
 Options = Mapping[str, object]
 
-_EXHAUSTED, _CANCELLED = 3, 4
+_UNSUPPORTED, _EXHAUSTED, _CANCELLED = 2, 3, 4
+VARIES = -1  # In a shape: a size that each call decides.
 
 
 class Error(RuntimeError):
     """Canter refused a program, a file or an argument, or a run failed."""
 
     __module__ = "canter"
+
+
+class UnsupportedError(Error):
+    """The program is valid, but Canter cannot run it."""
 
 
 class _OutOfMemoryError(Error, MemoryError):
@@ -62,6 +67,7 @@ class _Function(ctypes.Structure):
         ("results", POINTER(_Tensor)),
         ("result_aliases", POINTER(c_int32)),
         ("structure", c_char_p),
+        ("signature", c_char_p),
     )
 
 
@@ -84,9 +90,11 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # The result, and then the paramete
     "program_function": (POINTER(_Function), c_void_p, c_size_t),
     "program_variable": (POINTER(_Variable), c_void_p, c_size_t),
     "program_find": (c_void_p, c_void_p, c_char_p, c_void_p, c_size_t, c_void_p),
+    "result_shape": (c_void_p, c_void_p, c_void_p, c_size_t, c_size_t, c_void_p),
     "instance_create": (c_void_p, c_void_p, c_void_p),
     "instance_free": (None, c_void_p),
     "call": (c_void_p, c_void_p, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t),
+    "private_call": (c_void_p, c_void_p, c_void_p, c_void_p, c_size_t, c_void_p),
     "instance_read": (c_void_p, c_void_p, c_char_p, c_void_p),
     "instance_write": (c_void_p, c_void_p, c_char_p, c_void_p),
     "instance_save": (c_void_p, c_void_p, c_char_p),
@@ -111,7 +119,7 @@ def _check(error: int | None) -> None:
         _api("error_free")(error)
     if kind == _CANCELLED:
         raise KeyboardInterrupt
-    raise (_OutOfMemoryError if kind == _EXHAUSTED else Error)(message)
+    raise {_UNSUPPORTED: UnsupportedError, _EXHAUSTED: _OutOfMemoryError}.get(kind, Error)(message)
 
 
 def _until_null(getter: str, *arguments: object) -> Iterator[Any]:
@@ -125,6 +133,10 @@ def _dtypes() -> list[str]:
 
 def _tensor(spec: Spec, address: int = 0) -> _Tensor:
     return _Tensor(_dtypes().index(spec.dtype), len(spec.shape), (c_int64 * len(spec.shape))(*spec.shape), address)
+
+
+def _tensors(specs: Sequence[Spec], addresses: Iterable[int] = itertools.repeat(0)) -> Any:
+    return (_Tensor * len(specs))(*map(_tensor, specs, addresses))
 
 
 def _options(options: Options) -> tuple[Any, int]:
@@ -157,6 +169,17 @@ class Function:
         self.parameter_names = tuple(name.decode() for name in function.parameter_names[: function.parameter_count])
         self.aliases: tuple[int, ...] = tuple(function.result_aliases[: function.result_count])
         self.table = array("Q", b"".join(map(bytes, itertools.chain(*tensors))))
+        self.signature: str = function.signature.decode(errors="replace")
+        self.has_lengths = any(VARIES in spec.shape for spec in self.parameters)
+
+    def results_for(self, arguments: Sequence[Spec]) -> Sequence[Spec]:
+        if not self.has_lengths:
+            return self.results
+        given = _tensors(arguments)
+        shapes = [(c_int64 * len(spec.shape))() for spec in self.results]
+        for place, shape in enumerate(shapes):
+            _check(_api("result_shape")(self.address, given, len(given), place, shape))
+        return [Spec(spec.dtype, tuple(shape)) for spec, shape in zip(self.results, shapes, strict=True)]
 
 
 class Program:
@@ -171,10 +194,9 @@ class Program:
 
     def find(self, name: str, arguments: Sequence[Spec] | None = None) -> Function:
         """The function of this name that takes `arguments`, or without them, the first."""
-        tensors = [_tensor(spec) for spec in arguments or ()]
-        table = None if arguments is None else (_Tensor * len(tensors))(*tensors)
+        table = None if arguments is None else _tensors(arguments)
         found = c_void_p()
-        _check(_api("program_find")(self.handle, name.encode(), table, len(tensors), byref(found)))
+        _check(_api("program_find")(self.handle, name.encode(), table, len(arguments or ()), byref(found)))
         return next(function for function in self.functions if function.address == found.value)
 
 
@@ -202,7 +224,14 @@ class Instance:
             _check(_api("private_instance_create")(program.handle, handles, len(buffers), byref(self._handle)))
         _free_later(self, "instance_free", self._handle)
 
-    def call(self, function: Function, arguments: Sequence[int], results: Sequence[int]) -> None:
+    def call(
+        self,
+        function: Function,
+        arguments: Sequence[int],
+        results: Sequence[int],
+        lengths: Mapping[str, int] | None = None,
+    ) -> None:
+        """A function with run-time lengths needs the value of each."""
         count = len(function.parameters)
         if len(arguments) != count or len(results) != len(function.results):
             raise Error(
@@ -213,9 +242,18 @@ class Instance:
         if table:
             table[_TENSOR_WORDS - 1 :: _TENSOR_WORDS] = array("Q", arguments) + array("Q", results)
         start = table.buffer_info()[0]
-        _check(
-            self._call(self._handle, function.address, start, count, start + 8 * _TENSOR_WORDS * count, len(results))
-        )
+        if lengths:
+            values = array("q", [lengths[name] for name in sorted(lengths)])
+            _check(_api("private_call")(self._handle, function.address, *values.buffer_info(), start))
+        else:
+            first_result = start + 8 * _TENSOR_WORDS * count
+            _check(self._call(self._handle, function.address, start, count, first_result, len(results)))
+
+    def call_with_specs(self, function: Function, specs: Sequence[Spec], addresses: Sequence[int]) -> None:
+        """Each list has the arguments and then the results."""
+        count = len(function.parameters)
+        arguments, results = _tensors(specs[:count], addresses), _tensors(specs[count:], addresses[count:])
+        _check(self._call(self._handle, function.address, arguments, count, results, len(results)))
 
     def read(self, name: str, spec: Spec, address: int) -> None:
         _check(_api("instance_read")(self._handle, name.encode(), byref(_tensor(spec, address))))
@@ -258,5 +296,7 @@ class Executable:
         self._function = signature = self._instance.program.functions[0]
         self.parameters, self.results, self.aliases = signature.parameters, signature.results, signature.aliases
 
-    def __call__(self, arguments: Sequence[int], results: Sequence[int]) -> None:
-        self._instance.call(self._function, arguments, results)
+    def __call__(
+        self, arguments: Sequence[int], results: Sequence[int], sizes: Mapping[str, int] | None = None
+    ) -> None:
+        self._instance.call(self._function, arguments, results, sizes)

@@ -138,12 +138,14 @@ class Pool {
     }
   }
 
-  // Claims ever smaller chunks, so that calls are few and the threads still finish together.
+  // Claims ever smaller chunks, so that calls are few and the threads still finish together. None is a large part of
+  // the share, since with a short run-time length all the work may be in its first tasks.
   void drain(Share& share) {
     int64_t begin = share.next.load(std::memory_order_relaxed);
     while (begin < share.end && !failed_.load(std::memory_order_relaxed)) {
       const int64_t left = share.end - begin;
-      const int64_t size = left < 2 * least_chunk_ ? left : std::max(least_chunk_, left / 3);
+      const int64_t size =
+          left < 2 * least_chunk_ ? left : std::max(least_chunk_, std::min(left / 3, 2 * least_chunk_));
       if (!share.next.compare_exchange_weak(begin, begin + size, std::memory_order_relaxed)) continue;
       function_(context_, begin, begin + size);
       begin = share.next.load(std::memory_order_relaxed);

@@ -67,10 +67,10 @@ TEST(Bundle, SkipsFieldsTargetsAndFeaturesOfLaterReleases) {
 
 TEST(Bundle, RefusesANewerFormat) {
   std::string file = file_of(counter());
-  file[8] = 2;
+  file[8] = 3;
   const uint64_t checksum = XXH3_64bits(file.data(), 32);
   std::memcpy(&file[32], &checksum, sizeof checksum);
-  EXPECT_EQ(outcome(file), "the file has format version 2, and this Canter reads up to 1; upgrade Canter");
+  EXPECT_EQ(outcome(file), "the file has format version 3, and this Canter reads up to 2; upgrade Canter");
 }
 
 TEST(Bundle, RefusesAnIndexThatDoesNotHoldTogether) {

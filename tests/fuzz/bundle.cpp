@@ -18,7 +18,14 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     const size_t variant = choose_variant(bundle, "", runtime::cpu_device().info());
     const Model model(std::move(bundle), variant, [](const RoutineStep&) { return Routine(); }, runtime::cpu_device());
     for (const bundle::Function& function : model.functions()) {
-      model.find(function.name, std::span(function.parameters, function.parameter_count));
+      if (const std::optional<Lengths>& lengths = function.entry().lengths) {
+        Ints values;
+        for (const Range range : lengths->bucket) values.push_back(range.most);
+        const auto choice = function.choose(values);
+        for (const auto& slot : choice.bucket->slots()) choice.bucket->sizing()->padding(slot.port, values);
+      } else {
+        model.find(function.name, std::span(function.parameters, function.parameter_count));
+      }
     }
   });
   return 0;

@@ -28,17 +28,12 @@ class EntryPoint:
     def __init__(self, instance: _native.Instance, variants: Sequence[_native.Function]) -> None:
         self._instance = instance
         self._first = variants[0]
-        self._variants = {function.parameters: (function, _nesting(function)[2]) for function in reversed(variants)}
+        self._nestings = {function: _nesting(function)[2] for function in variants}
+        self._fixed = {function.parameters: function for function in reversed(variants)}
         self._arguments, self._keywords, _ = _nesting(self._first)
 
     def __repr__(self) -> str:
-        def listed(specs: Sequence[_native.Spec], names: Sequence[str]) -> str:
-            return ", ".join(f"{name}: {spec}" if name else str(spec) for spec, name in zip(specs, names, strict=True))
-
-        return " or ".join(
-            f"{it.name}({listed(it.parameters, it.parameter_names)}) -> ({', '.join(map(str, it.results))})"
-            for it, _ in reversed(self._variants.values())
-        )
+        return " or ".join(function.signature for function in self._nestings)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         name = self._first.name
@@ -49,14 +44,17 @@ class EntryPoint:
         structure.take_apart(self._keywords, keywords, leaves, f"{name}'s keyword arguments")
         given = [arrays.as_array(leaf, spec.dtype) for leaf, spec in zip(leaves, self._first.parameters, strict=True)]
         specs = tuple(map(arrays.spec_of, given))
-        if specs not in self._variants:
-            self._instance.program.find(name, specs)  # It says what was expected.
-        function, nesting = self._variants[specs]
+        function = self._fixed.get(specs) or self._instance.program.find(name, specs)
+        result_specs = function.results_for(specs)
         inputs = [arrays.to_buffer(array, spec.dtype) for array, spec in zip(given, specs, strict=True)]
-        outputs = list(map(arrays.new_buffer, function.results))
-        self._instance.call(function, list(map(arrays.address_of, inputs)), list(map(arrays.address_of, outputs)))
-        results = [arrays.from_buffer(x, spec.dtype) for x, spec in zip(outputs, function.results, strict=True)]
-        return structure.assemble(nesting, results)
+        outputs = list(map(arrays.new_buffer, result_specs))
+        addresses = list(map(arrays.address_of, inputs + outputs))
+        if function.has_lengths:
+            self._instance.call_with_specs(function, [*specs, *result_specs], addresses)
+        else:
+            self._instance.call(function, addresses[: len(inputs)], addresses[len(inputs) :])
+        results = [arrays.from_buffer(x, spec.dtype) for x, spec in zip(outputs, result_specs, strict=True)]
+        return structure.assemble(self._nestings[function], results)
 
 
 class State(Mapping[str, np.ndarray]):

@@ -35,8 +35,23 @@ canter_error* canter_instance_restore(canter_instance* instance, const char* pat
   return guarded([&] { required(instance, "instance")->restore(required(path, "path")); });
 }
 
-// The rest is for python/canter/_native.py alone. It lets several programs use one copy of a weight on a device.
+// The rest is for python/canter/_native.py alone.
 
+// canter_call() for a caller that knows the run-time lengths, in the order of their names. `tensors` are the arguments
+// and then the results, and only their addresses are read.
+extern "C" CANTER_API canter_error* canter_private_call(canter_instance* instance, const canter_function* function,
+                                                        const int64_t* lengths, size_t length_count,
+                                                        const canter_tensor* tensors) {
+  return guarded([&] {
+    const canter::bundle::Function& callee = required(instance, "instance")->model().own(function);
+    const auto all = list(tensors, callee.parameter_count + callee.result_count, "tensors");
+    const auto values = list(lengths, length_count, "lengths");
+    instance->call_unchecked(callee.choose(canter::Ints(values.begin(), values.end())),
+                             all.first(callee.parameter_count), all.last(callee.result_count));
+  });
+}
+
+// It lets several programs use one copy of a weight on a device.
 struct canter_private_buffer {
   std::shared_ptr<canter::runtime::Buffer> memory;
 };

@@ -51,3 +51,14 @@ canter_error* canter_program_find(const canter_program* program, const char* nam
     *function = &required(program, "program")->model->find(required(name, "name"), given);
   });
 }
+
+canter_error* canter_result_shape(const canter_function* function, const canter_tensor* arguments,
+                                  size_t argument_count, size_t result, int64_t* shape) {
+  return guarded([&] {
+    const auto& callee = static_cast<const bundle::Function&>(*required(function, "function"));
+    if (result >= callee.result_count) fail(ErrorKind::Invalid, "{} has no result {}", callee.signature, result);
+    const Ints sizes =
+        callee.choose(list(arguments, argument_count, "arguments"), false).shape(argument_count + result);
+    if (!sizes.empty()) std::ranges::copy(sizes, required(shape, "shape"));
+  });
+}

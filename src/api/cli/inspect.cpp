@@ -22,6 +22,7 @@ void print_functions(const bundle::Bundle& bundle) {
     return std::ranges::count_if(ports, [](const bundle::Port& port) { return port.variable != bundle::kFromCaller; });
   };
   for (const bundle::Entry& entry : bundle.entries) {
+    if (entry.is_later_bucket()) continue;
     fmt::print("  {}\n", to_string(entry));
     if (const auto used = variables(entry.parameters); used > 0) {
       fmt::print("    uses {} variable{}, and writes {}\n", used, used == 1 ? "" : "s", variables(entry.results));

@@ -15,8 +15,7 @@ namespace {
 std::vector<Type> types_of(const canter_tensor* tensors, size_t count) {
   std::vector<Type> types;
   for (const canter_tensor& tensor : std::span(tensors, count)) {
-    TensorSpec spec = bundle::spec_of(tensor);
-    types.emplace_back(spec.dtype, std::move(spec.shape));
+    types.emplace_back(static_cast<DType>(tensor.dtype), Ints(tensor.shape, tensor.shape + tensor.rank));
   }
   return types;
 }
@@ -44,6 +43,9 @@ LoadedCall::LoadedCall(const ProgramOptions& options, bool may_make_up)
     : instance_(bundle::load_model(options.file, "", prepare_routine, runtime::open_device(options.device))) {
   const bundle::Function& first = first_called(instance_.model(), options.function);
   std::vector<Type> wanted = types_of(first.parameters, first.parameter_count);
+  if (options.inputs.empty() && first.sizing() != nullptr) {
+    fail(ErrorKind::Invalid, "{} needs its inputs, to know its sizes", first.signature);
+  }
   const std::vector<std::string> inputs =
       options.inputs.empty() && may_make_up ? random_inputs(wanted) : options.inputs;
   // The model checks the sizes, since it may have the function for several.
@@ -57,9 +59,11 @@ LoadedCall::LoadedCall(const ProgramOptions& options, bool may_make_up)
     given.push_back({static_cast<int32_t>(type.dtype), static_cast<int32_t>(type.rank()), type.shape.data()});
   }
   function_ = &instance_.model().find(first.name, given);
-  allocate(arguments, types_of(function_->results, function_->result_count));
+  const bundle::Function::Choice choice = function_->choose(given, false);
   tensors_.assign(function_->parameters, function_->parameters + function_->parameter_count);
   tensors_.insert(tensors_.end(), function_->results, function_->results + function_->result_count);
+  for (size_t i = 0; i < tensors_.size(); ++i) tensors_[i].shape = shapes_.emplace_back(choice.shape(i)).data();
+  allocate(arguments, types_of(tensors_.data() + given.size(), function_->result_count));
   for (size_t i = 0; i < tensors_.size(); ++i) tensors_[i].data = buffers()[i].data();
 }
 

@@ -19,6 +19,7 @@ class LoadedCall : public Call {
  private:
   bundle::Instance instance_;
   const bundle::Function* function_ = nullptr;
+  std::deque<Ints> shapes_;
   std::vector<canter_tensor> tensors_;  // For the buffers.
 };
 

@@ -42,7 +42,9 @@ CLI::App* add_compile_command(CLI::App& app, CompileCommand& command) {
       ->delimiter(',');
   add_list("--gpu", options.gpus, "GPUs to compile for beside the portable one, such as rdna3,nvidia")->delimiter(',');
   add_list("-f,--function", options.functions, "An entry point (default: every public function)");
-  add_list("--shapes", options.shapes, "Arguments to compile a function with dynamic sizes for: [NAME:]2x3xf32,i64=4");
+  add_list("--shapes", options.shapes,
+           "Arguments to compile a function with dynamic sizes for: [NAME:]2x3xf32,i64=4. A size may be a range: "
+           "[n=1..512]x3xf32");
   add_list("--weights", options.weights, "A safetensors file, kept beside the output, with the values of globals");
   it->add_option("--threads", options.threads, "How many threads to tune for (default: 4); any number can run it")
       ->check(CLI::Range(1, 1024));

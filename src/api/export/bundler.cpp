@@ -9,6 +9,7 @@
 #include "api/probe/stopwatch.h"
 #include "canter/canter.h"
 #include "compiler/driver/compile.h"
+#include "compiler/graph/pad/pad.h"
 #include "compiler/graph/reader/reader.h"
 #include "compiler/target/gpus.h"
 #include "support/reproducer.h"
@@ -22,13 +23,13 @@ GpuFeatures features_of(const bundle::Variant& variant, const Options& options) 
 }
 
 // `fresh` gives the module anew each time, since compiling uses it up.
-void compile_entry(bundle::Bundle& bundle, std::string_view source, const std::function<Module()>& fresh,
-                   const EntryRequest& request, const Options& options) {
+void compile_bucket(bundle::Bundle& bundle, std::string_view source, const std::function<Module()>& fresh,
+                    const EntryRequest& request, const Bucket& bucket, const Options& options) {
   bundle::Entry entry;
   for (size_t i = 0; i < bundle.variants.size(); ++i) {
     const bool is_cpu = i < options.cpus.size();
     Module module = fresh();
-    entry = make_entry_point(module, request, bundle.variables);
+    entry = make_entry_point(module, request, bucket, bundle.variables);
     CompileOptions settings = options_from_environment();
     settings.entry = request.function;
     settings.int8_activations |= options.int8_activations;
@@ -38,7 +39,8 @@ void compile_entry(bundle::Bundle& bundle, std::string_view source, const std::f
     if (!is_cpu) settings.gpu = features_of(bundle.variants[i], options);
     if (options.output.empty()) settings.stopwatch = stopwatch_if_tuning(*options.device);
     const auto make = [&] { return compile(std::move(module), settings); };
-    const std::string detail = fmt::format("@{}({})", request.function, request.shapes.value_or("as declared"));
+    std::string detail = fmt::format("@{}({})", request.function, request.shapes.value_or("as declared"));
+    for (const Range range : bucket) detail += fmt::format(" {}..{}", range.least, range.most);
     Program program = options.output.empty() ? compile_through_cache(source, settings, detail, make) : make();
     entry.result_aliases = program.result_aliases;
     if (!options.output.empty()) refuse_host_calls(program.steps);
@@ -48,8 +50,23 @@ void compile_entry(bundle::Bundle& bundle, std::string_view source, const std::f
   bundle.entries.push_back(std::move(entry));
 }
 
+// A bucket that no call can be in, such as one where two sizes that must be equal never are, is left out.
+void compile_entry(bundle::Bundle& bundle, std::string_view source, const std::function<Module()>& fresh,
+                   const EntryRequest& request, const Options& options) {
+  const size_t first = bundle.entries.size();
+  const std::vector<Bucket> buckets = buckets_of(read_shapes(request.shapes.value_or("")).symbols);
+  for (const Bucket& bucket : buckets) {
+    try {
+      compile_bucket(bundle, source, fresh, request, bucket, options);
+      if (auto& lengths = bundle.entries.back().lengths) lengths->is_first = bundle.entries.size() == first + 1;
+    } catch (const pad::ImpossibleSizes&) {
+      if (&bucket == &buckets.back() && bundle.entries.size() == first) throw;
+    }
+  }
+}
+
 // Which functions to compile, and for which shapes.
-std::vector<EntryRequest> requests_for(const Module& module, const Options& options) {
+std::vector<EntryRequest> requests_for(Module& module, const Options& options) {
   std::vector<std::string> names = options.functions.empty() ? public_functions(module) : options.functions;
   if (names.empty() && module.functions.size() == 1) names.push_back(module.functions[0].name);
   if (names.empty()) fail(ErrorKind::Invalid, "the program has no public function");
@@ -67,7 +84,10 @@ std::vector<EntryRequest> requests_for(const Module& module, const Options& opti
   }
   std::vector<EntryRequest> requests;
   for (const std::string& name : names) {
-    if (!listed.contains(name)) requests.push_back({name, name});
+    if (const Function* function = module.find_function(name); !listed.contains(name)) {
+      requests.push_back(
+          {name, name, function != nullptr ? shapes_from_bounds(types_of(function->body.parameters)) : std::nullopt});
+    }
     for (const std::string& shapes : listed[name]) requests.push_back({name, name, shapes});
   }
   return requests;

@@ -4,8 +4,8 @@
 #include <unordered_set>
 
 #include "api/export/globals.h"
+#include "api/export/lengths.h"
 #include "compiler/graph/legalize/passes.h"
-#include "compiler/graph/reader/reader.h"
 
 namespace canter::bundler {
 namespace {
@@ -35,26 +35,13 @@ void remove_tokens(Function& function) {
   }
 }
 
-std::vector<Attribute> read_shapes(std::string_view shapes) try {
-  std::vector<Attribute> arguments;
-  while (!shapes.empty()) {
-    const std::string_view item = shapes.substr(0, shapes.find(','));
-    shapes.remove_prefix(std::min(shapes.size(), item.size() + 1));
-    const size_t equals = item.find('=');
-    const Type type = read_type(fmt::format("tensor<{}>", item.substr(0, equals)));
-    if (!type.is_static()) fail(ErrorKind::Invalid, "every size must be given");
-    arguments.push_back(equals == std::string::npos ? Attribute(type) : read_elements(item.substr(equals + 1), type));
-  }
-  return arguments;
-} catch (const Error& error) {
-  fail(error.kind(), "the shapes must be like 2x3xf32,i64=4: {}", error.what());
-}
-
 void check_arguments(const Function& function, const std::vector<Attribute>& arguments, bool are_given) {
   const std::vector<Type> types = types_of(function.body.parameters);
   if (!are_given && !std::ranges::all_of(types, &Type::is_static)) {
-    fail(ErrorKind::Invalid, "@{} takes {}: list the sizes to compile it for, as in --shapes {}:2x3xf32", function.name,
-         to_string(types), function.name);
+    fail(ErrorKind::Invalid,
+         "@{0} takes {1}: list the sizes to compile it for, as in --shapes {2}:2x3xf32, or their "
+         "ranges, as in --shapes '{2}:[n=1..512]x3xf32'",
+         function.name, to_string(types), function.name);
   }
   if (!are_given) return;
   const auto fits = [](const Attribute& argument, const Type& type) {
@@ -67,16 +54,26 @@ void check_arguments(const Function& function, const std::vector<Attribute>& arg
   }
 }
 
-std::vector<Port> typed_ports(std::vector<Port> ports, const Values& values, const std::vector<int>& globals,
-                              const std::vector<bundle::Variable>& variables) {
+std::vector<Port> typed_ports(std::vector<Port> ports, const std::vector<Port>& padded, const Values& values,
+                              const std::vector<int>& globals, const std::vector<bundle::Variable>& variables) {
   expect(ports.empty() || ports.size() == values.size(), "a function has the ports that its exporter lists");
   ports.resize(values.size() - globals.size());
   for (const int global : globals) ports.push_back({.variable = global});
   for (size_t i = 0; i < values.size(); ++i) {
     Port& port = ports[i];
     port.spec = {values[i].dtype(), values[i].shape()};
-    if (port.variable == kFromCaller) continue;
+    if (port.variable == kFromCaller) {
+      if (i < padded.size())
+        port = {port.name, port.spec, kFromCaller, padded[i].sizes, padded[i].factors, padded[i].extents};
+      continue;
+    }
     const bundle::Variable& variable = variables.at(port.variable);
+    const auto is_fixed = [](const std::string& size) {
+      return size.find_first_not_of("0123456789") == std::string::npos;
+    };
+    if (i < padded.size() && !std::ranges::all_of(padded[i].sizes, is_fixed)) {
+      fail(ErrorKind::Invalid, "a function gives the variable '{}' a size that varies", variable.name);
+    }
     if (port.spec.dtype != variable.spec.dtype || port.spec.shape != variable.spec.shape) {
       fail(ErrorKind::Invalid, "the variable '{}' is {}, but a function has {} for it", variable.name,
            bundle::to_string(variable.spec), bundle::to_string(port.spec));
@@ -121,6 +118,21 @@ void alias_variables(Function& function, const bundle::Entry& entry) {
   }
 }
 
+bundle::Entry name_ports(Module& module, const EntryRequest& request, const std::vector<bundle::Variable>& variables,
+                         const PaddedSignature& padded) {
+  Function& function = module.functions[0];
+  const GlobalPorts globals = pass_globals(module);
+  bundle::Entry entry = {
+      .name = request.name,
+      .parameters =
+          typed_ports(request.parameters, padded.parameters, function.body.parameters, globals.parameters, variables),
+      .results = typed_ports(request.results, padded.results, function.body.results, globals.results, variables),
+      .structure = request.structure};
+  drop_unused_variables(function, entry);
+  alias_variables(function, entry);
+  return entry;
+}
+
 }  // namespace
 
 void build_in(Function& function, size_t index, Op op, Attributes attributes) {
@@ -131,26 +143,35 @@ void build_in(Function& function, size_t index, Op op, Attributes attributes) {
   remove_parameter(function, index);
 }
 
-bundle::Entry make_entry_point(Module& module, const EntryRequest& request,
+bundle::Entry make_entry_point(Module& module, const EntryRequest& request, const Bucket& bucket,
                                const std::vector<bundle::Variable>& variables) {
   inline_calls(module, request.function);
   flatten_tuples(module);
   Function& function = module.functions[0];
   remove_tokens(function);
-  const std::vector<Attribute> arguments = read_shapes(request.shapes.value_or(""));
+  Shapes shapes = read_shapes(request.shapes.value_or(""));
+  const std::vector<Attribute>& arguments = shapes.arguments;
   check_arguments(function, arguments, request.shapes.has_value());
-  refine_shapes(module, arguments);
+  if (shapes.symbols.empty()) refine_shapes(module, arguments);
   for (size_t i = arguments.size(); i-- > 0;) {
-    if (arguments[i].as<Literal>() != nullptr) build_in(function, i, Op::Constant, {{"value", arguments[i]}});
+    const Literal* value = arguments[i].as<Literal>();
+    function.body.parameters[i].node->types[0].shape =
+        (value != nullptr ? value->type() : *arguments[i].as<Type>()).shape;
+    if (value == nullptr) continue;
+    build_in(function, i, Op::Constant, {{"value", arguments[i]}});
+    shapes.formulas.erase(shapes.formulas.begin() + i);
   }
-  const GlobalPorts globals = pass_globals(module);
-  bundle::Entry entry = {
-      .name = request.name,
-      .parameters = typed_ports(request.parameters, function.body.parameters, globals.parameters, variables),
-      .results = typed_ports(request.results, function.body.results, globals.results, variables),
-      .structure = request.structure};
-  drop_unused_variables(function, entry);
-  alias_variables(function, entry);
+  if (shapes.symbols.empty()) return name_ports(module, request, variables, {});
+
+  // The table of lengths is no port, and goes after the variables.
+  const PaddedSignature padded = pad_function(module, shapes.formulas, shapes.symbols, bucket);
+  const Value table = function.body.parameters.back();
+  const Attributes table_attributes = function.parameter_attributes.back();
+  remove_parameter(function, function.body.parameters.size() - 1);
+  bundle::Entry entry = name_ports(module, request, variables, padded);
+  entry.lengths = padded.lengths;
+  function.body.parameters.push_back(table);
+  function.parameter_attributes.push_back(table_attributes);
   return entry;
 }
 

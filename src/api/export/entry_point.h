@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/graph/ir/graph.h"
+#include "api/export/shapes.h"
 #include "runtime/model/bundle.h"
 
 namespace canter::bundler {
@@ -13,8 +13,7 @@ namespace canter::bundler {
 struct EntryRequest {
   std::string function;
   std::string name;
-  // For each parameter, with commas between: a type such as "2x3xf32", or a scalar to build in, such as "i64=4".
-  std::optional<std::string> shapes;
+  std::optional<std::string> shapes;  // As read_shapes() takes them.
   // For a framework's function, which is passed its state: the name and variable of each port. Specs are ignored.
   std::vector<bundle::Port> parameters, results;
   std::string structure;
@@ -25,7 +24,8 @@ void build_in(Function& function, size_t index, Op op, Attributes attributes);
 
 // Leaves the requested function alone in the module, with static shapes and only tensors for parameters and results.
 // A result that is a variable is aliased to that variable's parameter. The entry has no result_aliases yet.
-bundle::Entry make_entry_point(Module& module, const EntryRequest& request,
+// `bucket` is one of those for the request's shapes.
+bundle::Entry make_entry_point(Module& module, const EntryRequest& request, const Bucket& bucket,
                                const std::vector<bundle::Variable>& variables);
 
 }  // namespace canter::bundler

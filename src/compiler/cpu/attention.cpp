@@ -18,6 +18,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "compiler/cpu/live_rows.h"
 #include "compiler/cpu/microkernels.h"
 #include "compiler/cpu/panel.h"
 #include "compiler/cpu/schedule.h"
@@ -311,9 +312,10 @@ class AttentionBuilder {
     const auto [begin, end] = key_range(query_at(panel, pool_.index(0)), width_, sees_all);
     const Expr skipped = floor_div(kernel::clamp_index(begin - first_key, 0, block_keys_ - 1), tile_) * tile_;
     const Expr count = kernel::clamp_index(end - first_key, 0, block_keys_) - skipped;
+    const Expr queries = LiveRows(kernel_, {query_}, /*closes_gaps=*/false).count();
     const Expr has_work = in_range(count - 1, block_keys_) &
                           in_range(begin - first_key + key_.extent(), key_.extent() + block_keys_) &
-                          in_range(query_at(panel, pool_.index(0)), query_.extent());
+                          in_range(queries - query_at(panel, pool_.index(0)) - 1, query_.extent());
     append(each_block,
            for_all(panel, {if_then(has_work, step({panel, first_key, skipped, max_index(count, pool_.index(1))}))}));
 

@@ -9,6 +9,7 @@
 #include "compiler/cpu/native_loop.h"
 #include "compiler/cpu/quantised.h"
 #include "compiler/cpu/schedule.h"
+#include "compiler/loops/skip.h"
 #include "compiler/plan/binder.h"
 
 namespace canter::cpu {
@@ -26,6 +27,11 @@ uint32_t intern(std::vector<T>& items, const T& item) {
   if (found != items.end()) return static_cast<uint32_t>(found - items.begin());
   items.push_back(item);
   return static_cast<uint32_t>(items.size()) - 1;
+}
+
+Procedure without_padding(Procedure procedure, const kernel::Kernel& kernel) {
+  skip_padding(procedure, kernel.demand);
+  return procedure;
 }
 
 class ProgramBuilder {
@@ -78,7 +84,8 @@ class ProgramBuilder {
       auto& call = std::get<KernelStep>(add_step(source, code, binder_.addresses_of(source), steps).action);
       call.tasks = call.grain = kernel.points();
     } else {
-      const size_t code = batch_.request(print, effort, name_of(source), [&] { return schedule(kernel, target_); });
+      const size_t code = batch_.request(print, effort, name_of(source),
+                                         [&] { return without_padding(schedule(kernel, target_), kernel); });
       add_step(source, code, binder_.addresses_of(source), steps);
     }
     steps.back().flops = static_cast<int64_t>(facts.work.flops);
@@ -94,7 +101,8 @@ class ProgramBuilder {
                                           [&] { return schedule(parts.prepare, target_); });
     add_step(source, prepare, arguments, steps);
     print.high += target_.int8_activations ? 2 : 1;
-    add_step(source, batch_.request(print, Effort::Full, name_of(source), parts.multiply), arguments, steps);
+    const auto multiply = [&] { return without_padding(parts.multiply(), *source.kernel); };
+    add_step(source, batch_.request(print, Effort::Full, name_of(source), multiply), arguments, steps);
   }
 
   void add_native_loop(const plan::Step& source, Steps& steps) {

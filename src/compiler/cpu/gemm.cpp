@@ -11,6 +11,7 @@
 #include <algorithm>
 
 #include "compiler/cpu/gemm_roles.h"
+#include "compiler/cpu/live_rows.h"
 #include "compiler/cpu/microkernels.h"
 #include "compiler/cpu/pairs.h"
 #include "compiler/cpu/panel.h"
@@ -73,7 +74,8 @@ class GemmBuilder {
         tile_(tile_rows(target, roles.vectors)),
         pitch_(int64_t{lanes_} * roles.vectors),
         width_(std::min(pitch_, roles.column.extent())),
-        rows_(product(extents_of(roles.rows))) {}
+        rows_(product(extents_of(roles.rows))),
+        live_rows_(kernel, roles.rows, /*closes_gaps=*/!roles.by_rows) {}
 
   Procedure build() && {
     cut_k();
@@ -87,7 +89,7 @@ class GemmBuilder {
     header_ = procedure_.add_scratch(kHeaderFields * int64_t{8});
 
     const Expr slab = loop_var(pool_, ceil_div(block_m_, slab_rows));
-    const Expr rows_left = kernel::min_index(-first_row_ + rows_, block_m_) - slab * slab_rows;
+    const Expr rows_left = kernel::min_index(live_rows_.count() - first_row_, block_m_) - slab * slab_rows;
     const Expr slab_size = kernel::clamp_index(rows_left, 0, slab_rows);
     const std::optional<Lookahead> rows_ahead = look_ahead_in_rows(first_row_ + slab * slab_rows, slab_rows);
     const Lookahead ahead = rows_ahead ? *rows_ahead : look_ahead(task);
@@ -102,6 +104,8 @@ class GemmBuilder {
     append(each_k_block, for_all(slab, std::move(each_slab)));
     Block body = write_row_table();
     append(body, for_all(k_block_, std::move(each_k_block)));
+    const Expr has_rows = in_range(live_rows_.count() - first_row_ - 1, rows_);
+    if (!has_rows.is_constant(1)) body = {if_then(has_rows, std::move(body))};
     procedure_.body = {procedure_.for_tasks(task, std::move(body))};
     procedure_.grain = grain_for(procedure_.tasks, work_of(kernel_).operations / 4);
     return std::move(procedure_);
@@ -170,9 +174,8 @@ class GemmBuilder {
     Linear index(roles_.direct[0]);
     take_k_terms(index, roles_);
     const Expr row = pool_.fresh_var(block_m_);
-    return build_nest(
-               target_, {{row}},
-               {store(row_table_, row, localize(kernel::min_index(first_row_ + row, rows_ - 1), {})(index.build()))})
+    return build_nest(target_, {{row}},
+                      {store(row_table_, row, localize(live_rows_.position(first_row_ + row), {})(index.build()))})
         .loops();
   }
 
@@ -326,8 +329,7 @@ class GemmBuilder {
     const Expr row = pool_.fresh_var(most);
     const Expr column = pool_.fresh_var(width_);
     // Only whole vectors of rows reach past the last one, and they are masked.
-    Substitution substitution =
-        localize(roles_.by_rows ? first + row : kernel::min_index(first + row, rows_ - 1), column);
+    Substitution substitution = localize(roles_.by_rows ? first + row : live_rows_.position(first + row), column);
     Expr total = load(accumulators_, type_, round_up(most, 8) * pitch_, row * pitch_ + column, true);
     const Expr init = kernel::Reduction(roles_.reduce).inits[0];
     if (init != init.like(0)) total = substitution(init) + total;
@@ -369,6 +371,7 @@ class GemmBuilder {
   int64_t pitch_;  // Elements across a panel.
   int64_t width_;  // Those of them that are used.
   int64_t rows_;
+  LiveRows live_rows_;
 
   std::vector<std::pair<Expr, Expr>> bindings_;
   int64_t block_k_ = 0;  // In a block.

@@ -117,7 +117,7 @@ Program compile(Module module, const CompileOptions& options) {
   optimize(module, target, dump);
   const Function& function = module.functions[0];
   read_donations(function, program);
-  const plan::Plan plan = plan::make_plan(module, function.body, program.result_aliases, target, dump);
+  const plan::Plan plan = plan::make_plan(module, program.result_aliases, target, dump);
   build_program(plan, target, dump, program);
   return program;
 }

@@ -11,6 +11,7 @@
 #include "compiler/kernel/compensated.h"
 #include "compiler/kernel/index.h"
 #include "compiler/kernel/portable_math.h"
+#include "compiler/loops/skip.h"
 #include "support/dtype.h"
 
 namespace canter::gpu {
@@ -82,6 +83,7 @@ int64_t trips_at_once(const Kernel& kernel) {
 
 void schedule(const Kernel& kernel, const Target& target, Job& job) {
   add_any(kernel, target, job);
+  for (Shader& shader : job.shaders) skip_padding(shader, kernel.demand);
   if (!kernel.tile) return;
   for (Shader& shader : job.shaders) shader.parameters[1] = kernel.tile;
   for (Job::Launch& launch : job.launches) launch.operations /= static_cast<double>(kernel.tile.extent());

@@ -69,6 +69,7 @@ Kernel import_kernel(const Kernel& kernel, std::shared_ptr<Pool> pool, const std
   copy.tile = import(kernel.tile);
   copy.stores = substitute(kernel.stores, import);
   for (Store& store : copy.stores) store.buffer = rename(store.buffer);
+  if (!buffers.empty()) copy.demand = {};
   return copy;
 }
 
@@ -160,6 +161,10 @@ Fingerprint fingerprint(const Kernel& kernel) {
   for (const Axis& axis : kernel.axes) {
     words.insert(words.end(), {axis.var->imm, axis.var.extent(), static_cast<int64_t>(axis.order)});
   }
+  for (const Limits& limits : kernel.demand.outputs) {
+    words.insert(words.end(), {kernel.demand.table, kernel.demand.table_size, std::ssize(limits)});
+    for (const Limit& limit : limits) words.insert(words.end(), {limit.stride, limit.extent, limit.entry});
+  }
   std::vector<int64_t> numbers(kernel.pool->size());
   int64_t count = 0;
   for (Expr node : post_order(roots_of(kernel.stores))) {
@@ -192,6 +197,11 @@ std::string to_string(const Kernel& kernel) {
   std::string text = kernel.in_place ? "in place," : "";
   for (const Axis& axis : kernel.axes) {
     text += fmt::format(" {} i{} < {}", kOrders[static_cast<size_t>(axis.order)], axis.var->imm, axis.var.extent());
+  }
+  for (size_t buffer = 0; buffer < kernel.demand.outputs.size(); ++buffer) {
+    for (const auto& [stride, extent, entry] : kernel.demand.outputs[buffer]) {
+      text += fmt::format("\n  buffer{} is needed where byte / {} % {} < length{}", buffer, stride, extent, entry);
+    }
   }
   ExprPrinter printer;
   return text + "\n" + to_string(kernel.stores, printer, "  ");

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "compiler/kernel/demand.h"
 #include "compiler/kernel/expr.h"
 #include "compiler/kernel/traverse.h"
 
@@ -41,6 +42,7 @@ struct Kernel {
   Stores stores;
   Expr tile;  // If the kernel is one of a tiled chain, the variable for the tile's number. It is not among the axes.
   bool in_place = false;  // It reads what it writes, so no point may run twice.
+  Demand demand;
 
   int64_t points() const;
   bool is_parallel() const;  // In all its axes.

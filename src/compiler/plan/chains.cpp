@@ -219,7 +219,7 @@ size_t longest_chain(const Plan& plan, const Tuning& tuning, Steps steps) {
     const bool guarded = step.node->op == Op::Scatter || std::ranges::any_of(step.kernel->stores, [](auto& store) {
                            return !store.guard.is_constant(1);
                          });
-    if ((length > 0 && !reads) || guarded || step.kernel->axes.empty()) break;
+    if ((length > 0 && !reads) || guarded || step.kernel->axes.empty() || !step.kernel->demand.is_whole()) break;
     for (const kernel::Store& store : step.kernel->stores) {
       const int storage = step.slots[store.buffer].storage;
       if (plan.storages[storage].bytes >= tuning.chain_array_bytes) written.insert(storage);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "compiler/plan/demand.h"
 #include "compiler/plan/fuse.h"
 #include "compiler/plan/task.h"
 
@@ -54,8 +55,8 @@ void for_each_slot(std::vector<Step>& steps, const std::function<void(Slot&)>& v
   for_each_step(steps, [&](Step& step) { std::ranges::for_each(step.slots, visit); });
 }
 
-Plan make_plan(const Module& module, const Region& body, const std::vector<int>& result_aliases, const Target& target,
-               Dump& dump) {
+Plan make_plan(const Module& module, const std::vector<int>& result_aliases, const Target& target, Dump& dump) {
+  const Region& body = module.functions[0].body;
   Values targets;
   for (int alias : result_aliases) targets.push_back(alias < 0 ? Value() : body.parameters[alias]);
   Fusion fusion;
@@ -63,6 +64,7 @@ Plan make_plan(const Module& module, const Region& body, const std::vector<int>&
   Plan plan;
   dump.stage("fuse", [&] { fusion = fuse(module, body, target); });
   dump.stage("write-kernels", [&] { tasks = lower(body, fusion); });
+  dump.stage("find-demand", [&] { find_demand(module.functions[0], tasks); });
   dump.stage("order-kernels", [&] { order_tasks(tasks, targets); });
   const Dump::Output checked = {.verify = [&] { verify(plan, /*has_arena=*/false); }};
   dump.stage("assign-storage", [&] { plan = assign_storage(tasks, result_aliases); }, checked);

@@ -75,9 +75,9 @@ struct Plan {
 void for_each_step(std::vector<Step>& steps, const std::function<void(Step&)>& visit);
 void for_each_slot(std::vector<Step>& steps, const std::function<void(Slot&)>& visit);
 
-// Plans a function of the core. Result i starts with the contents of parameter result_aliases[i], unless that is -1.
-Plan make_plan(const Module& module, const Region& body, const std::vector<int>& result_aliases, const Target& target,
-               Dump& dump);
+// Plans the module's one function, which is of the core. Result i starts with the contents of parameter
+// result_aliases[i], unless that is -1.
+Plan make_plan(const Module& module, const std::vector<int>& result_aliases, const Target& target, Dump& dump);
 
 struct TaskList;
 

@@ -5,12 +5,18 @@
 namespace canter::bundle {
 namespace {
 
-std::string callers_ports(const std::vector<Port>& ports) {
+// A result's formulas are those of one bucket, so they are not shown.
+std::string callers_ports(const std::vector<Port>& ports, bool are_results) {
   std::string text;
   for (const Port& port : ports) {
     if (port.variable != kFromCaller) continue;
-    text += fmt::format("{}{}{}{}", text.empty() ? "" : ", ", port.name, port.name.empty() ? "" : ": ",
-                        to_string(port.spec));
+    text += fmt::format("{}{}{}", text.empty() ? "" : ", ", port.name, port.name.empty() ? "" : ": ");
+    for (size_t i = 0; i < port.spec.shape.size(); ++i) {
+      text += !port.varies(i) ? fmt::format("{}x", port.spec.shape[i])
+              : are_results   ? "?x"
+                              : "[" + port.sizes[i] + "]x";
+    }
+    text += info(port.spec.dtype).name;
   }
   return text;
 }
@@ -24,7 +30,19 @@ std::string to_string(const TensorSpec& spec) {
 }
 
 std::string to_string(const Entry& entry) {
-  return fmt::format("{}({}) -> ({})", entry.name, callers_ports(entry.parameters), callers_ports(entry.results));
+  std::string ranges;
+  for (const auto& [name, range] : entry.lengths ? entry.lengths->symbols : Symbols()) {
+    ranges += fmt::format("{} {}={}..{}", ranges.empty() ? " for" : ",", name, range.least, range.most);
+  }
+  return fmt::format("{}({}) -> ({}){}", entry.name, callers_ports(entry.parameters, false),
+                     callers_ports(entry.results, true), ranges);
+}
+
+std::vector<TensorSpec> Entry::parameters_of_code() const {
+  std::vector<TensorSpec> specs;
+  for (const Port& port : parameters) specs.push_back(port.spec);
+  if (lengths) specs.push_back({DType::I32, {std::ssize(lengths->table)}});
+  return specs;
 }
 
 void check_spec(const TensorSpec& spec) {

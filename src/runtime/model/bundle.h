@@ -7,6 +7,7 @@
 
 #include "abi/schema.h"
 #include "runtime/model/blob.h"
+#include "support/size.h"
 
 namespace canter::bundle {
 
@@ -25,6 +26,30 @@ struct Port {
   std::string name;
   TensorSpec spec;
   int variable = kFromCaller;  // Or the variable that it reads or writes.
+
+  // The rest is empty unless a size varies, in which case the spec is that of the padded tensor. Each text is a Size.
+  std::vector<std::string> sizes;  // For each dimension; empty for a fixed one.
+  // The code sees the elements as an array of `factors`, inside one of `extents`.
+  std::vector<std::string> factors;
+  Ints extents;
+
+  bool varies(size_t dimension) const { return dimension < sizes.size() && !sizes[dimension].empty(); }
+};
+
+// A call is refused if `holds` is 0. "{0}" in the message stands for values[0].
+struct Requirement {
+  std::string holds;
+  std::string message;
+  std::vector<std::string> values;
+};
+
+// A function with run-time lengths has an entry for each bucket of them, one after the other.
+struct Lengths {
+  Symbols symbols;            // With the ranges of the whole function.
+  std::vector<Range> bucket;  // For each symbol.
+  bool is_first = true;
+  std::vector<std::string> table;  // The code has one more parameter than the entry: these sizes, as i32.
+  std::vector<Requirement> requirements;
 };
 
 struct Entry {
@@ -33,6 +58,10 @@ struct Entry {
   std::vector<Port> results;
   std::vector<int> result_aliases;  // As in Program. A variable that is written is such a pair.
   std::string structure;            // See canter_function.
+  std::optional<Lengths> lengths;
+
+  bool is_later_bucket() const { return lengths && !lengths->is_first; }
+  std::vector<TensorSpec> parameters_of_code() const;
 };
 
 // An entry point's code for one target. The entry has its signature.
@@ -70,7 +99,7 @@ struct Bundle {
 
 // "2x3xf32".
 std::string to_string(const TensorSpec& spec);
-// "add(x: 2xf32, 2xf32) -> (2xf32)", without the variables.
+// "add(x: 2xf32, 2xf32) -> (2xf32)", without the variables, and with any ranges.
 std::string to_string(const Entry& entry);
 
 constexpr int kMostDimensions = 64;

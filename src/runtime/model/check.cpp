@@ -20,6 +20,12 @@ void require(bool holds, const char* fault) {
 void check_ports(const std::vector<Port>& ports, const std::vector<Variable>& variables) {
   for (const Port& port : ports) {
     check_spec(port.spec);
+    if (!port.sizes.empty() || !port.factors.empty()) {
+      check_spec({port.spec.dtype, port.extents});
+      require(port.variable == kFromCaller && port.sizes.size() == port.spec.shape.size() && !port.factors.empty() &&
+                  port.factors.size() == port.extents.size() && product(port.extents) == product(port.spec.shape),
+              "a tensor's run-time sizes are malformed");
+    }
     if (port.variable == kFromCaller) continue;
     require(port.variable >= 0 && port.variable < std::ssize(variables), "a function uses a variable that is missing");
     const TensorSpec& spec = variables[port.variable].spec;
@@ -44,12 +50,28 @@ void check_entry(const Entry& entry, const std::vector<Variable>& variables) {
   }
 }
 
+// The buckets of a function are called alike.
+void check_bucket(const Entry& entry, const Entry* before) {
+  const auto is_fixed = [](const Port& port) { return port.sizes.empty(); };
+  if (!entry.lengths) {
+    require(std::ranges::all_of(entry.parameters, is_fixed) && std::ranges::all_of(entry.results, is_fixed),
+            "a function has sizes that vary, but no lengths");
+    return;
+  }
+  require(entry.lengths->bucket.size() == entry.lengths->symbols.size(), "a bucket does not match its lengths");
+  require(entry.lengths->is_first || (before != nullptr && before->lengths && to_string(*before) == to_string(entry) &&
+                                      before->lengths->symbols.size() == entry.lengths->symbols.size()),
+          "a bucket does not match its function");
+}
+
 bool is_inside(const schema::Address& address, const Entry& entry, const Code& code) {
   const auto in_port = [&](const std::vector<Port>& ports) {
     return address.index < ports.size() && address.offset <= buffer_bytes(ports[address.index].spec);
   };
   switch (address.space) {
-    case schema::Space::Argument: return in_port(entry.parameters);
+    case schema::Space::Argument:
+      if (!entry.lengths || address.index != entry.parameters.size()) return in_port(entry.parameters);
+      return address.offset <= entry.lengths->table.size() * sizeof(int32_t);
     case schema::Space::Result: return in_port(entry.results);
     case schema::Space::Arena: return address.offset <= code.program.arena_bytes;
     case schema::Space::Constant:
@@ -92,7 +114,11 @@ void check_interface(const Bundle& bundle) {
     require(!variable.initial || variable.initial->bytes.size() == buffer_bytes(variable.spec),
             "a variable's value has the wrong size");
   }
-  for (const Entry& entry : bundle.entries) check_entry(entry, bundle.variables);
+  const Entry* before = nullptr;
+  for (const Entry& entry : bundle.entries) {
+    check_entry(entry, bundle.variables);
+    check_bucket(entry, std::exchange(before, &entry));
+  }
 }
 
 void check_variant(const Bundle& bundle, const Variant& variant) {

@@ -123,8 +123,8 @@ uint64_t DataLayout::place(std::string_view bytes) {
   return entry->second;
 }
 
-void write_container(std::string_view index, const DataLayout& data, const Sink& sink) {
-  Header header = {.version = kFormatVersion, .index_bytes = index.size(), .data_bytes = data.size()};
+void write_container(std::string_view index, const DataLayout& data, const Sink& sink, uint32_t version) {
+  Header header = {.version = version, .index_bytes = index.size(), .data_bytes = data.size()};
   std::ranges::copy(kMagic, header.magic);
   header.checksum = header.own_checksum();
   SummingSink out(sink);

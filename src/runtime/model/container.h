@@ -13,7 +13,9 @@ namespace canter::bundle {
 constexpr std::string_view kMagic =
     "\x89"
     "CANTER\n";
-constexpr uint32_t kFormatVersion = 1;
+// A file has the lowest version that can hold it, so that older releases read all that they can.
+constexpr uint32_t kFirstFormatVersion = 1;
+constexpr uint32_t kFormatVersion = 2;  // It adds run-time lengths.
 
 struct Container {
   uint32_t version = 0;
@@ -44,6 +46,7 @@ class DataLayout {
 
 using Sink = std::function<void(std::string_view bytes)>;
 
-void write_container(std::string_view index, const DataLayout& data, const Sink& sink);
+void write_container(std::string_view index, const DataLayout& data, const Sink& sink,
+                     uint32_t version = kFirstFormatVersion);
 
 }  // namespace canter::bundle

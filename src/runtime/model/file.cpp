@@ -135,7 +135,10 @@ void write_bundle(const Bundle& bundle, const std::string& path) {
 void write_bundle(const Bundle& bundle, OutputFile& file) {
   DataLayout data;
   const std::string index = write_index(bundle, data);
-  write_container(index, data, [&](std::string_view bytes) { file.write(bytes); });
+  const bool has_lengths = std::ranges::any_of(bundle.entries, [](const Entry& it) { return it.lengths.has_value(); });
+  write_container(
+      index, data, [&](std::string_view bytes) { file.write(bytes); },
+      has_lengths ? kFormatVersion : kFirstFormatVersion);
 }
 
 }  // namespace canter::bundle

@@ -3,6 +3,16 @@
 #include "abi/messages.h"
 #include "support/error.h"
 
+// Files keep the numbers of all these fields for ever: add to them, and never change one.
+// clang-format off
+namespace canter {
+
+void fields(auto& io, Is<Range> auto& x) { io(1, x.least); io(2, x.most); }
+void fields(auto& io, Is<Symbol> auto& x) { io(1, x.name); io(2, x.range); }
+
+}  // namespace canter
+// clang-format on
+
 namespace canter::bundle {
 
 // A place in the data section.
@@ -11,16 +21,21 @@ struct Extent {
   uint64_t size = 0;
 };
 
-// Files keep these numbers for ever: add to them, and never change one.
 // clang-format off
 void fields(auto& io, Is<Extent> auto& x) { io(1, x.offset); io(2, x.size); }
 void fields(auto& io, Is<Code> auto& x) { fields(io, x.program); io(2, x.constants); }
 void fields(auto& io, Is<Variant> auto& x) {
   io(1, x.target); io(2, x.name); io(3, x.needs); io(4, x.code); io(5, x.probe);
 }
-void fields(auto& io, Is<Port> auto& x) { io(1, x.name); io(2, x.spec); io(3, x.variable); }
+void fields(auto& io, Is<Port> auto& x) {
+  io(1, x.name); io(2, x.spec); io(3, x.variable); io(4, x.sizes); io(5, x.factors); io(6, x.extents);
+}
+void fields(auto& io, Is<Requirement> auto& x) { io(1, x.holds); io(2, x.message); io(3, x.values); }
+void fields(auto& io, Is<Lengths> auto& x) {
+  io(1, x.symbols); io(2, x.bucket); io(3, x.is_first); io(4, x.table); io(5, x.requirements);
+}
 void fields(auto& io, Is<Entry> auto& x) {
-  io(1, x.name); io(2, x.parameters); io(3, x.results); io(4, x.result_aliases); io(5, x.structure);
+  io(1, x.name); io(2, x.parameters); io(3, x.results); io(4, x.result_aliases); io(5, x.structure); io(6, x.lengths);
 }
 void fields(auto& io, Is<Variable> auto& x) {
   io(1, x.name); io(2, x.spec); io(3, x.is_mutable); io(4, x.initial); io(5, x.weights_file);

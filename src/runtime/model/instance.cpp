@@ -14,15 +14,17 @@ namespace {
 
 // The addresses that one call runs on. They are the caller's own, but for a tensor that is misaligned for its type,
 // and an argument that a result would overwrite: those are staged in a buffer of the device's. On a device with memory
-// of its own, all are.
+// of its own, all are. So is one that must be padded to its bucket's sizes.
 class Frame {
  public:
-  Frame(const Function& function, std::span<const canter_tensor> arguments, std::span<const canter_tensor> results)
-      : function_(function),
-        device_(function.executable().device()),
+  Frame(const Function::Choice& choice, std::span<const canter_tensor> arguments,
+        std::span<const canter_tensor> results)
+      : function_(*choice.bucket),
+        lengths_(choice.lengths),
+        device_(function_.executable().device()),
         shares_memory_(device_.info().shares_host_memory),
-        parameter_ports_(function.entry().parameters.size()) {
-    pointers_.resize(parameter_ports_ + function.entry().results.size());
+        parameter_ports_(function_.entry().parameters.size()) {
+    pointers_.resize(parameter_ports_ + function_.entry().results.size());
     place_results(results);
     place_arguments(arguments, results);
   }
@@ -38,9 +40,20 @@ class Frame {
   }
 
   void run(StepObserver* observer) {
+    if (const Sizing* sizing = function_.sizing()) {
+      const std::vector<int32_t> table = sizing->table(lengths_);
+      const size_t bytes = table.size() * sizeof(int32_t);
+      device_.upload(*pointers_.insert(pointers_.begin() + parameter_ports_, stage(bytes).handle()), table.data(),
+                     bytes);
+    }
     const runtime::Event done = function_.executable().run(pointers_, observer);
-    for (const auto& [buffer, result] : staged_) {
-      if (result != nullptr) device_.download(buffer->handle(), result, buffer->size());
+    for (const Staged& it : staged_) {
+      if (it.result == nullptr) continue;
+      if (it.padding) {
+        it.buffer->read([&](const std::byte* contents) { it.padding->trim(contents, it.result); });
+      } else {
+        device_.download(it.buffer->handle(), it.result, it.buffer->size());
+      }
     }
     done.wait();
   }
@@ -51,18 +64,33 @@ class Frame {
     size_t result;
   };
 
-  runtime::Handle stage(size_t bytes, void* result) {
-    return staged_.emplace_back(device_.allocate(bytes), result).first->handle();
+  struct Staged {
+    std::shared_ptr<runtime::Buffer> buffer;
+    void* result;  // To copy it to, or null.
+    std::optional<Padding> padding;
+  };
+
+  runtime::Buffer& stage(size_t bytes, void* result = nullptr, std::optional<Padding> padding = std::nullopt) {
+    return *staged_.emplace_back(Staged{device_.allocate(bytes), result, std::move(padding)}).buffer;
+  }
+
+  // Nothing if the caller's tensor is just what the code takes.
+  std::optional<Padding> padding_of(const Function::Slot& slot) const {
+    if (function_.sizing() == nullptr) return std::nullopt;
+    std::optional<Padding> padding = function_.sizing()->padding(slot.port, lengths_);
+    return padding && padding->is_empty() ? std::nullopt : padding;
   }
 
   void place_results(std::span<const canter_tensor> results) {
     written_.reserve(results.size());
     for (size_t i = 0; i < results.size(); ++i) {
       const Function::Slot& slot = function_.slots()[function_.parameter_count + i];
+      const std::optional<Padding> padding = padding_of(slot);
+      const size_t bytes = padding ? padding->dense_bytes() : slot.bytes;
       const auto begin = reinterpret_cast<uintptr_t>(results[i].data);
-      pointers_[slot.port] =
-          shares_memory_ && (begin & slot.alignment_mask) == 0 ? results[i].data : stage(slot.bytes, results[i].data);
-      if (slot.bytes > 0) written_.push_back({begin, begin + slot.bytes, i});
+      const bool is_direct = shares_memory_ && !padding && (begin & slot.alignment_mask) == 0;
+      pointers_[slot.port] = is_direct ? results[i].data : stage(slot.bytes, results[i].data, padding).handle();
+      if (bytes > 0) written_.push_back({begin, begin + bytes, i});
     }
     std::ranges::sort(written_, {}, &Range::begin);
     const auto clash =
@@ -81,8 +109,12 @@ class Frame {
       const bool overlaps = next != written_.end() && next->begin < begin + slot.bytes;
       const bool donated =
           overlaps && results[next->result].data == data && function_.result_aliases[next->result] == i;
-      if (!shares_memory_ || (overlaps && !donated) || (begin & slot.alignment_mask) != 0) {
-        data = stage(slot.bytes, nullptr);
+      if (const std::optional<Padding> padding = padding_of(slot)) {
+        runtime::Buffer& buffer = stage(slot.bytes);
+        buffer.fill([&](std::byte* contents) { padding->spread(arguments[i].data, contents); });
+        data = buffer.handle();
+      } else if (!shares_memory_ || (overlaps && !donated) || (begin & slot.alignment_mask) != 0) {
+        data = stage(slot.bytes).handle();
         device_.upload(data, arguments[i].data, slot.bytes);
       }
       pointers_[slot.port] = data;
@@ -90,6 +122,7 @@ class Frame {
   }
 
   const Function& function_;
+  const Ints& lengths_;
   runtime::Device& device_;
   bool shares_memory_;
   size_t parameter_ports_;
@@ -97,7 +130,7 @@ class Frame {
   std::pmr::monotonic_buffer_resource lists_{stack_, sizeof stack_};
   std::pmr::vector<void*> pointers_{&lists_};
   std::pmr::vector<Range> written_{&lists_};
-  std::vector<std::pair<std::shared_ptr<runtime::Buffer>, void*>> staged_;  // With the result to copy each to, or null.
+  std::vector<Staged> staged_;
 };
 
 }  // namespace
@@ -123,9 +156,15 @@ Instance::Instance(std::shared_ptr<const Model> model, std::span<const std::shar
 
 void Instance::call(const Function& function, std::span<const canter_tensor> arguments,
                     std::span<const canter_tensor> results, StepObserver* observer) {
-  function.check(arguments, false);
-  function.check(results, true);
-  Frame frame(function, arguments, results);
+  const Function::Choice choice = function.choose(arguments);
+  function.check(choice, results, true);
+  call_unchecked(choice, arguments, results, observer);
+}
+
+void Instance::call_unchecked(const Function::Choice& choice, std::span<const canter_tensor> arguments,
+                              std::span<const canter_tensor> results, StepObserver* observer) {
+  const Function& function = *choice.bucket;
+  Frame frame(choice, arguments, results);
   std::shared_lock reading(mutex_, std::defer_lock);
   std::unique_lock writing(mutex_, std::defer_lock);
   if (function.state_access() == Function::Access::Reads) reading.lock();

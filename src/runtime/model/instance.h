@@ -19,6 +19,9 @@ class Instance {
 
   void call(const Function& function, std::span<const canter_tensor> arguments, std::span<const canter_tensor> results,
             StepObserver* observer = trace_observer());
+  // Reads only the tensors' addresses.
+  void call_unchecked(const Function::Choice& choice, std::span<const canter_tensor> arguments,
+                      std::span<const canter_tensor> results, StepObserver* observer = trace_observer());
 
   void read(std::string_view name, const canter_tensor& to);
   void write(std::string_view name, const canter_tensor& from);

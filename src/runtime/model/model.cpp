@@ -15,14 +15,10 @@ runtime::ExternalConstants bytes_of(const std::vector<Blob>& blobs) {
 }
 
 Program with_signature(Program program, const Entry& entry) {
-  const auto specs = [](const std::vector<Port>& ports) {
-    std::vector<TensorSpec> all;
-    for (const Port& port : ports) all.push_back(port.spec);
-    return all;
-  };
   program.name = entry.name;
-  program.parameters = specs(entry.parameters);
-  program.results = specs(entry.results);
+  program.parameters = entry.parameters_of_code();
+  program.results.clear();
+  for (const Port& port : entry.results) program.results.push_back(port.spec);
   program.result_aliases = entry.result_aliases;
   return program;
 }
@@ -40,6 +36,18 @@ std::shared_ptr<void> initial_memory(const Variable& variable, runtime::Device& 
   return {initial->owner, const_cast<std::byte*>(initial->bytes.data())};
 }
 
+bool takes(const Function& function, std::span<const canter_tensor> arguments) {
+  if (function.sizing() == nullptr) {
+    return std::ranges::equal(arguments, std::span(function.parameters, function.parameter_count), same_type);
+  }
+  try {
+    function.choose(arguments, false);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 Function::Function(Entry entry, Code code, const std::vector<Variable>& variables, const RoutineResolver& resolver,
@@ -48,7 +56,9 @@ Function::Function(Entry entry, Code code, const std::vector<Variable>& variable
       entry_(std::move(entry)),
       constants_(std::move(code.constants)),
       executable_(device.load(with_signature(schema::to_program(std::move(code.program)), entry_), resolver,
-                              bytes_of(constants_))) {
+                              bytes_of(constants_))),
+      sizing_(entry_.lengths ? std::make_unique<const Sizing>(entry_) : nullptr),
+      signature_(to_string(entry_)) {
   add_ports(entry_.parameters, 0, variables, Access::Reads);
   parameter_count = slots_.size();
   add_ports(entry_.results, entry_.parameters.size(), variables, Access::Writes);
@@ -65,6 +75,7 @@ Function::Function(Entry entry, Code code, const std::vector<Variable>& variable
   results = tensors_.data() + parameter_count;
   result_aliases = aliases_.data();
   structure = entry_.structure.c_str();
+  signature = signature_.c_str();
 }
 
 void Function::add_ports(const std::vector<Port>& ports, size_t first, const std::vector<Variable>& variables,
@@ -75,29 +86,71 @@ void Function::add_ports(const std::vector<Port>& ports, size_t first, const std
       if (variables[port.variable].is_mutable) access_ = access;
       continue;
     }
-    tensors_.push_back(tensor_of(port.spec));
+    TensorSpec& spec = specs_.emplace_back(port.spec);
+    for (size_t axis = 0; axis < spec.shape.size(); ++axis)
+      spec.shape[axis] = port.varies(axis) ? -1 : spec.shape[axis];
+    tensors_.push_back(tensor_of(spec));
     names_.push_back(port.name.c_str());
     slots_.push_back({first + i, buffer_bytes(port.spec), byte_width(part_type(port.spec.dtype)) - uintptr_t{1}});
   }
 }
 
-bool Function::takes(std::span<const canter_tensor> arguments) const {
-  return std::ranges::equal(arguments, std::span(parameters, parameter_count), same_type);
+void Function::add_bucket(std::unique_ptr<Function> bucket) {
+  if (bucket->parameter_count != parameter_count || bucket->result_count != result_count) {
+    fail(ErrorKind::Invalid, "a bucket does not match its function");
+  }
+  later_buckets_.push_back(std::move(bucket));
 }
 
-void Function::check(std::span<const canter_tensor> given, bool are_results, bool need_data) const {
-  const size_t first = are_results ? parameter_count : 0;
-  const size_t count = are_results ? result_count : parameter_count;
-  const char* kind = are_results ? "result" : "argument";
-  if (given.size() != count) {
-    fail(ErrorKind::Invalid, "{} needs {} {}{}, but was given {}", to_string(entry_), count, kind,
-         count == 1 ? "" : "s", given.size());
+Ints Function::Choice::shape(size_t slot) const {
+  return bucket->sizing_ ? bucket->sizing_->shape(bucket->slots_[slot].port, lengths) : bucket->specs_[slot].shape;
+}
+
+Function::Choice Function::choose(std::span<const canter_tensor> arguments, bool need_data) const {
+  check_count(arguments.size(), false);
+  if (!sizing_) {
+    check({this}, arguments, false, need_data);
+    return {this};
   }
-  for (size_t i = 0; i < count; ++i) {
-    const bool has_data = !need_data || given[i].data != nullptr || slots_[first + i].bytes == 0;
-    if (has_data && same_type(given[i], tensors_[first + i])) continue;
-    const std::string label = *names_[first + i] == 0 ? "" : fmt::format(" ({})", names_[first + i]);
-    refuse_tensor(fmt::format("{} {}{} of {}", kind, i, label, name), given[i], tensors_[first + i]);
+  Choice choice = {this, sizing_->solve(arguments)};
+  sizing_->check_ranges(choice.lengths);
+  check(choice, arguments, false, need_data);
+  return choose(std::move(choice.lengths));
+}
+
+Function::Choice Function::choose(Ints lengths) const {
+  if (!sizing_) return {this};
+  sizing_->check_ranges(lengths);
+  const Function* bucket = this;
+  for (auto next = later_buckets_.begin(); !bucket->sizing_->serves(lengths); bucket = next++->get()) {
+    if (next != later_buckets_.end()) continue;
+    fail(ErrorKind::Invalid, "{} cannot run with {}: its ops' sizes would not fit together", name,
+         sizing_->describe(lengths));
+  }
+  bucket->sizing_->check_requirements(lengths);
+  return {bucket, std::move(lengths)};
+}
+
+void Function::check_count(size_t given, bool are_results) const {
+  const size_t count = are_results ? result_count : parameter_count;
+  if (given == count) return;
+  fail(ErrorKind::Invalid, "{} needs {} {}{}, but was given {}", signature_, count, are_results ? "result" : "argument",
+       count == 1 ? "" : "s", given);
+}
+
+void Function::check(const Choice& choice, std::span<const canter_tensor> given, bool are_results,
+                     bool need_data) const {
+  check_count(given.size(), are_results);
+  for (size_t i = 0, slot = are_results ? parameter_count : 0; i < given.size(); ++i, ++slot) {
+    canter_tensor wanted = tensors_[slot];
+    const Ints shape = sizing_ ? choice.shape(slot) : Ints();
+    if (sizing_) wanted.shape = shape.data();
+    const bool is_empty = sizing_ ? std::ranges::count(shape, 0) > 0 : slots_[slot].bytes == 0;
+    if ((!need_data || given[i].data != nullptr || is_empty) && same_type(given[i], wanted)) continue;
+    const std::string label = *names_[slot] == 0 ? "" : fmt::format(" ({})", names_[slot]);
+    const std::string lengths = sizing_ ? fmt::format(", with {},", sizing_->describe(choice.lengths)) : "";
+    refuse_tensor(fmt::format("{} {}{} of {}{}", are_results ? "result" : "argument", i, label, name, lengths),
+                  given[i], wanted);
   }
 }
 
@@ -112,7 +165,13 @@ Model::Model(Bundle bundle, size_t variant, const RoutineResolver& resolver, run
   }
   std::vector<Code>& code = bundle.variants[variant].code;
   for (size_t i = 0; i < code.size(); ++i) {
-    functions_.emplace_back(std::move(bundle.entries[i]), std::move(code[i]), variables_, resolver, device);
+    Entry& entry = bundle.entries[i];
+    if (entry.is_later_bucket()) {
+      functions_.back().add_bucket(
+          std::make_unique<Function>(std::move(entry), std::move(code[i]), variables_, resolver, device));
+    } else {
+      functions_.emplace_back(std::move(entry), std::move(code[i]), variables_, resolver, device);
+    }
   }
 }
 
@@ -124,10 +183,10 @@ const Function& Model::find(std::string_view name, std::optional<std::span<const
   std::vector<const Function*> namesakes;
   for (const Function& function : functions_) {
     if (function.name != name) continue;
-    if (!arguments || function.takes(*arguments)) return function;
+    if (!arguments || takes(function, *arguments)) return function;
     namesakes.push_back(&function);
   }
-  if (namesakes.size() == 1) namesakes[0]->check(*arguments, false, false);
+  if (namesakes.size() == 1) namesakes[0]->choose(*arguments, false);
   std::string choices;
   for (const Function& function : functions_) {
     if (namesakes.empty() || function.name == name) choices += "\n  " + to_string(function.entry());

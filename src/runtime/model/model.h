@@ -7,6 +7,7 @@
 #include "canter/canter.h"
 #include "runtime/model/bundle.h"
 #include "runtime/model/devices.h"
+#include "runtime/model/sizing.h"
 
 namespace canter::bundle {
 
@@ -32,16 +33,37 @@ class Function : public canter_function {
   const std::vector<Slot>& slots() const { return slots_; }  // The caller's parameters, and then results.
   Access state_access() const { return access_; }            // To mutable variables.
 
-  bool takes(std::span<const canter_tensor> arguments) const;
-  // Throws unless these are the function's tensors. `are_results` says which of the two lists they are.
-  void check(std::span<const canter_tensor> given, bool are_results, bool need_data = true) const;
+  const Sizing* sizing() const { return sizing_.get(); }  // Null if its sizes are fixed.
+
+  // The code and the run-time lengths for one call.
+  struct Choice {
+    // The shape of one of the slots.
+    Ints shape(size_t slot) const;
+
+    const Function* bucket;
+    Ints lengths;
+  };
+
+  // Each throws unless the function takes these.
+  Choice choose(std::span<const canter_tensor> arguments, bool need_data = true) const;
+  Choice choose(Ints lengths) const;
+  // Throws unless these are the chosen tensors. `are_results` says which of the two lists they are.
+  void check(const Choice& choice, std::span<const canter_tensor> given, bool are_results, bool need_data = true) const;
+
+  // Takes the next entry, which is for other lengths.
+  void add_bucket(std::unique_ptr<Function> bucket);
 
  private:
+  void check_count(size_t given, bool are_results) const;
   void add_ports(const std::vector<Port>& ports, size_t first, const std::vector<Variable>& variables, Access access);
 
   Entry entry_;
   std::vector<Blob> constants_;
   std::unique_ptr<runtime::Executable> executable_;
+  std::unique_ptr<const Sizing> sizing_;
+  std::vector<std::unique_ptr<Function>> later_buckets_;
+  std::string signature_;
+  std::deque<TensorSpec> specs_;  // With -1 for each size that varies.
   std::vector<canter_tensor> tensors_;
   std::vector<const char*> names_;
   std::vector<int32_t> aliases_;

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "compiler/graph/ir/limits.h"
 #include "compiler/graph/ir/verify/rules.h"
 
 namespace canter {
@@ -25,7 +26,23 @@ constexpr StaticForm kStaticForms[] = {
     {Op::SetDimensionSize, Op::Slice, 1, {}},
 };
 
+// Gives up after comparing `budget` nodes.
+bool same_formula(Value a, Value b, int& budget) {
+  if (a == b) return true;
+  const Node& x = *a.node;
+  const Node& y = *b.node;
+  --budget;
+  return budget > 0 && x.op == y.op && x.op != Op::Parameter && x.op < Op::Scatter && x.types == y.types &&
+         x.attributes == y.attributes &&
+         std::ranges::equal(x.operands, y.operands, [&](Value p, Value q) { return same_formula(p, q, budget); });
+}
+
 }  // namespace
+
+bool same_formula(Value a, Value b) {
+  int budget = 8 * kMaxRank;
+  return same_formula(a, b, budget);
+}
 
 void set_result_shape(Node& node, size_t result, const Ints& shape) {
   Type& type = node.types[result];

@@ -10,6 +10,7 @@
 #include "compiler/graph/ir/verify/verify.h"
 #include "compiler/graph/legalize/passes.h"
 #include "compiler/graph/legalize/simplify/rules.h"
+#include "support/size.h"
 
 namespace canter {
 namespace {
@@ -23,17 +24,6 @@ bool has_size_operands(const Node& node) {
            node.attributes.find("indices_of_shape_operands") != nullptr;
   }
   return is_dynamic(node.op);
-}
-
-// Exporters spell out a list of sizes again for each use. Gives up after comparing `budget` nodes.
-bool same_formula(Value a, Value b, int& budget) {
-  if (a == b) return true;
-  const Node& x = *a.node;
-  const Node& y = *b.node;
-  --budget;
-  return budget > 0 && x.op == y.op && x.op != Op::Parameter && x.op < Op::Scatter && x.types == y.types &&
-         x.attributes == y.attributes &&
-         std::ranges::equal(x.operands, y.operands, [&](Value p, Value q) { return same_formula(p, q, budget); });
 }
 
 class Refiner {
@@ -166,8 +156,7 @@ class Refiner {
     if (slice.op != Op::RealDynamicSlice || slice.operands[2].node->op != Op::Add) return -1;
     const Values& terms = slice.operands[2].node->operands;
     for (int length : {1, 0}) {
-      int budget = 8 * kMaxRank;
-      if (known(terms[length]) != nullptr && same_formula(terms[1 - length], slice.operands[1], budget)) return length;
+      if (known(terms[length]) != nullptr && same_formula(terms[1 - length], slice.operands[1])) return length;
     }
     return -1;
   }
@@ -260,14 +249,9 @@ class Refiner {
   void check_assertion(const Node& node) {
     rules::require(node, node.types.empty(), "an assertion has no results");
     if (size(node, 0) != 0) return;
-    std::string message = node.attributes.text("error_message");
-    for (size_t i = 1; i < node.operands.size(); ++i) {
-      const std::string hole = fmt::format("{{{}}}", i - 1);
-      for (size_t at = message.find(hole); at != std::string::npos; at = message.find(hole)) {
-        message.replace(at, hole.size(), std::to_string(size(node, i)));
-      }
-    }
-    fail_at(node, ErrorKind::Invalid, message);
+    std::vector<std::string> texts;
+    for (size_t i = 1; i < node.operands.size(); ++i) texts.push_back(std::to_string(size(node, i)));
+    fail_at(node, ErrorKind::Invalid, fill_in(node.attributes.text("error_message"), texts));
   }
 
   void evaluate_if_small(Node& node) {
