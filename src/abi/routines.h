@@ -31,6 +31,10 @@ constexpr std::string_view kQr = "canter.qr";
 // The first columns of Q, from the results of kQr.
 constexpr std::string_view kReflectorProduct = "canter.reflector_product";
 
+// Ends the call with an error. The config is a list of messages, each ended by a zero byte, and operand 0, an i32,
+// picks one. Any other operands are not read. They are there so that the plan keeps them intact until this step.
+constexpr std::string_view kFail = "canter.fail";
+
 // Calls a function of the host. The config is its id, in decimal.
 constexpr std::string_view kCallback = "canter.callback";
 

@@ -4,7 +4,7 @@ import ctypes
 import json
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from canter import _native
@@ -17,9 +17,12 @@ if TYPE_CHECKING:
 _FROM_CALLER = -1
 
 
-def _is_torch(function: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(getattr(function, "__self__", function), torch.nn.Module)
+def _is_torch(function: object, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+    if "torch" not in sys.modules:
+        return False
+    from canter._deploy import from_torch
+
+    return from_torch.is_torch(function, arguments, keywords)
 
 
 def _listed(names: Sequence[str] | str) -> list[str]:
@@ -27,7 +30,7 @@ def _listed(names: Sequence[str] | str) -> list[str]:
 
 
 class Exporter:
-    """Gathers JAX functions or PyTorch modules, and their state, for save() to compile."""
+    """Gathers functions of JAX or PyTorch, and their state, for save() to compile."""
 
     def __init__(self) -> None:
         self._trees: list[SharedTree] = []
@@ -42,12 +45,13 @@ class Exporter:
         """Like constant(), but functions may assign to it. A jax.ShapeDtypeStruct stands for zeros."""
         return self._add_tree(name, value, mutable=True)
 
-    def function(self, name: str, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> None:
+    def function(self, name: str, function: Any, /, *arguments: Any, **keywords: Any) -> None:
         """Adds an entry point for arguments like these. Adding a name again compiles it for other sizes too.
 
-        `function` is a JAX function, or a PyTorch module or method, whose parameters and buffers join the state.
+        `function` is a JAX function; a PyTorch module, method or function, whose tensors join the state; or a
+        torch.export.ExportedProgram, which needs no arguments.
         """
-        if _is_torch(function):
+        if _is_torch(function, arguments, keywords):
             from canter._deploy import from_torch
 
             lowered = from_torch.lower(name, function, arguments, keywords, self._leaves)

@@ -21,6 +21,7 @@ class Leaf:
     address: int = 0
     owner: object = None
     identity: object = None  # Equal for the tensors of PyTorch modules that are one and the same.
+    memory: range = range(0)  # The addresses that such a tensor spans.
 
 
 @dataclasses.dataclass
@@ -59,6 +60,11 @@ def parameter_names(function: Callable[..., Any], paths: Sequence[Sequence[Any]]
         names = [parameter.name for parameter in declared if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD]
     except ValueError:
         names = []
+    return names_from(names, paths)
+
+
+def names_from(names: Sequence[str], paths: Sequence[Sequence[Any]]) -> list[str]:
+    """The same, given the names of the positional parameters."""
 
     def root(key: int | str) -> str:
         return key if isinstance(key, str) else names[key] if key < len(names) else f"argument{key}"

@@ -1,16 +1,19 @@
 """An ExportedProgram as StableHLO text and named state, for compiling ahead of time."""
 
+import copy
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Node
 
 from canter._torch.decompositions import check_supported, decompositions
 from canter._torch.errors import UnsupportedError
 from canter._torch.hlo import Builder, Value
-from canter._torch.lowering import Lowering
+from canter._torch.lowering import NO_FAILURE, Lowering
 
 GENERATOR = "canter.rng"
 STATE_CHANGES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
@@ -25,26 +28,29 @@ class Imported:
 
 
 def import_program(program: ExportedProgram) -> Imported:
-    """Sizes are those of the example inputs. Indices are not checked: one out of range is clamped or dropped."""
-    program = program.run_decompositions(decompositions())
+    """Sizes are those of the example inputs. If a check fails, so does the call, and the state stays as it was."""
+    originals = {**program.state_dict, **program.constants}
+    program = _without_aliases(program).run_decompositions(decompositions())
     check_supported(program.graph_module)
     signature, builder = program.graph_signature, Builder()
-    tensors = {**program.state_dict, **program.constants}
+    tensors = {**program.state_dict, **program.constants, **originals}
     changed = [spec.target for spec in signature.output_specs if spec.kind in STATE_CHANGES]
     state: dict[str, Value] = {}
     inputs: dict[str, Value] = {}
-    given = []
+    given: list[Any] = []
     for spec, node in zip(signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True):
         traced, is_input = node.meta.get("val"), spec.kind == InputKind.USER_INPUT
-        if not isinstance(traced, torch.Tensor):
-            given.append(_example(traced))
+        if isinstance(traced, torch.SymInt):
+            given.append(inputs.setdefault(node.name, builder.parameter((), torch.int64)))
+        elif not isinstance(traced, torch.Tensor):
+            given.append(traced)
         elif is_input or node.users or spec.target in changed:
             given.append(builder.parameter(map(_example, traced.shape), traced.dtype))
             (inputs if is_input else state)[node.name if is_input else spec.target] = given[-1]
         else:
             given.append(None)
 
-    lowering = Lowering(builder, checked=False)
+    lowering = Lowering(builder, checked=True)
     outputs, mutated = [], {}
     for spec, result in zip(signature.output_specs, lowering.run(program.graph_module, given), strict=True):
         if spec.kind in STATE_CHANGES:
@@ -56,11 +62,60 @@ def import_program(program: ExportedProgram) -> Imported:
     if lowering.seed is not None:
         state[GENERATOR], mutated[GENERATOR] = lowering.seed, lowering.generator
         tensors[GENERATOR] = torch.tensor([torch.initial_seed(), 0], dtype=torch.uint64)
+    if lowering.failures:
+        _fail_on_status(lowering, [state[name] for name in mutated])
 
     builder.parameters = [*state.values(), *inputs.values()]
     donors = {len(outputs) + place: state[name] for place, name in enumerate(mutated)}
     text = builder.module([*outputs, *mutated.values()], donors)
     return Imported(text, {name: tensors[name].detach().contiguous() for name in state}, list(mutated), list(inputs))
+
+
+def identity_of(tensor: torch.Tensor) -> Hashable:
+    """Equal for tensors that are one and the same."""
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def _without_aliases(program: ExportedProgram) -> ExportedProgram:
+    """PyTorch cannot decompose a program that writes to state which shares memory, as transformers' cache does.
+
+    So a tensor that has two names is read by the first, and the others on the same memory get stand-ins.
+    """
+    graph, stores = copy.deepcopy(program.graph), (dict(program.state_dict), dict(program.constants))
+    readers: dict[Hashable, Node] = {}
+    memories = set()
+    for spec, node in zip(program.graph_signature.input_specs, graph.find_nodes(op="placeholder"), strict=True):
+        store = stores[spec.target not in stores[0]]
+        tensor: Any = store.get(spec.target)
+        if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or not tensor.numel():
+            continue
+        first = readers.setdefault(identity_of(tensor), node)
+        node.replace_all_uses_with(first, lambda user: user.op != "output")
+        if tensor.untyped_storage().data_ptr() in memories:
+            is_parameter, clone = isinstance(tensor, torch.nn.Parameter), tensor.detach().clone()
+            store[spec.target] = torch.nn.Parameter(clone, tensor.requires_grad) if is_parameter else clone
+        memories.add(tensor.untyped_storage().data_ptr())
+    return ExportedProgram(
+        program.graph_module,
+        graph,
+        copy.deepcopy(program.graph_signature),
+        stores[0],
+        program.range_constraints,
+        program.module_call_graph,
+        program.example_inputs,
+        stores[1],
+        verifiers=program.verifiers,
+    )
+
+
+def _fail_on_status(lowering: Lowering, old_state: Sequence[Value]) -> None:
+    """The call that fails takes the old state as operands, so the compiler overwrites none of it until then."""
+    builder, status = lowering.builder, lowering.status
+    messages = "".join(f"{failure.message}\0" for failure in lowering.failures)
+    escaped = "".join(f"\\{byte:02X}" for byte in messages.encode(errors="replace"))
+    attributes = f'call_target_name = "canter.fail", has_side_effect = true, backend_config = "{escaped}"'
+    fails = builder.region([], lambda: builder.ops("custom_call", [status, *old_state], [status.type], attributes))
+    builder.ops("if", [status.ne(NO_FAILURE)], [status.type], "", f"{fails}, {builder.region([], lambda: [status])}")
 
 
 def _example(size: Any) -> Any:

@@ -20,6 +20,7 @@ constexpr Row kOwnRoutines[] = {
     {kLowerSolve, prepare_lower_solve},
     {kQr, prepare_qr},
     {kReflectorProduct, prepare_reflector_product},
+    {kFail, prepare_fail},
 };
 
 }  // namespace

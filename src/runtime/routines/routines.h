@@ -11,6 +11,7 @@ Routine prepare_cholesky(const RoutineStep& step);
 Routine prepare_lower_solve(const RoutineStep& step);
 Routine prepare_qr(const RoutineStep& step);
 Routine prepare_reflector_product(const RoutineStep& step);
+Routine prepare_fail(const RoutineStep& step);
 Routine prepare_callback(const RoutineStep& step);
 Routine prepare_ffi_call(const RoutineStep& step);
 

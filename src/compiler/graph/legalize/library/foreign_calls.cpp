@@ -1,4 +1,4 @@
-// Custom calls that leave Canter: XLA FFI targets and the host's callbacks.
+// Custom calls that leave Canter: XLA FFI targets, the host's callbacks, and failures.
 #include <algorithm>
 #include <protozero/pbf_writer.hpp>
 
@@ -135,10 +135,10 @@ Values lower_foreign_call(Builder& builder, const Node& node) {
 
   const std::string& target = node.attributes.text("call_target_name");
   const Ints aliases = result_aliases(node);
+  const bool takes_text = target == routine_name::kCallback || target == routine_name::kFail;
   Attributes attributes = {{"call_target_name", target},
                            {"has_side_effect", ordered},
-                           {"config", target == routine_name::kCallback ? node.attributes.text("backend_config")
-                                                                        : ffi_config(node, aliases)}};
+                           {"config", takes_text ? node.attributes.text("backend_config") : ffi_config(node, aliases)}};
   if (std::ranges::any_of(aliases, [](int64_t alias) { return alias >= 0; })) attributes.set("output_aliases", aliases);
   Values results = builder.node(Op::CustomCall, operands, types, attributes)->results();
   for (size_t i = 0; i < results.size(); ++i) {
