@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import functools
 import itertools
 import os
 import re
@@ -10,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from canter._torch import fallback
 from canter._torch.backend import CompiledGraph
 from canter._torch.decompositions import decompositions
 from canter._torch.errors import UnsupportedError
@@ -20,7 +22,15 @@ from torch.utils import _pytree as pytree
 # Their results are random or uninitialised.
 UNREPEATABLE = re.compile(
     "empty|rand|bernoulli|dropout|rrelu|normal(\\.|$)|multi_head|multinomial|uniform|exponential|cauchy|geometric"
+    "|lowrank"
 )
+
+
+def copy_of(x: torch.Tensor) -> torch.Tensor:
+    """With the same strides and offset, which as_strided can see."""
+    if x.layout != torch.strided or x.is_conj() or x.is_neg():
+        return x.clone()
+    return x.new_empty(0).set_(x.untyped_storage().clone(), x.storage_offset(), x.shape, x.stride())
 
 
 def outcome(function: Callable[..., Any], tensors: Sequence[torch.Tensor], gradients: bool) -> list[Any]:
@@ -43,13 +53,14 @@ def verdict(info: Any, sample: Any, gradients: bool, dynamic: bool, tolerance: f
         return info.op(*arguments, **named)
 
     reached = []
+    fallback.reported.clear()
 
-    def compile_graph(module: Any, examples: Any) -> CompiledGraph:
+    def compile_graph(module: Any, _examples: Any) -> Any:
         reached.append(module)
-        return CompiledGraph(module, examples, {})
+        return fallback.compile_supported(module, functools.partial(CompiledGraph, options={}))
 
     try:
-        expected = outcome(function, [x.clone() for x in tensors], gradients)
+        expected = outcome(function, list(map(copy_of, tensors)), gradients)
     except Exception as error:
         return "not traced", str(error)
     try:
@@ -66,7 +77,8 @@ def verdict(info: Any, sample: Any, gradients: bool, dynamic: bool, tolerance: f
         return "refused", str(error)
     except Exception as error:
         return "wrong" if reached else "not traced", f"{type(error).__name__}: {error}"
-    return "pass", ""
+    left = sorted({str(op) for op, _line in fallback.reported})
+    return "fall back" if left else "pass", ", ".join(left)
 
 
 def main() -> None:
@@ -102,9 +114,9 @@ def main() -> None:
             found[kind] = f"{' '.join(message.split())[:300]}" + (
                 f" ON {sample.summary()[:300]}" if kind == "wrong" else ""
             )
-        worst = next((kind for kind in ("wrong", "refused", "pass") if kind in found), "not traced")
+        worst = next((kind for kind in ("wrong", "refused", "fall back", "pass") if kind in found), "not traced")
         counts[worst] += 1
-        if worst in ("wrong", "refused"):
+        if worst in ("wrong", "refused", "fall back"):
             print(f"{worst}: {name}: {found[worst]}", flush=True)
     print(", ".join(f"{count} {kind}" for kind, count in counts.most_common()))
 

@@ -317,13 +317,13 @@ def test_torchao_weight_only(name, dtype, addresses):
 
 class Spectrum(nn.Module):
     def forward(self, x):
-        return torch.linalg.eigvals(x).abs()
+        return torch.special.airy_ai(x).abs()
 
 
 def test_an_unsupported_op_is_named_with_its_module_and_line():
     model = nn.Sequential(nn.Tanh(), nn.Sequential(Spectrum()))
     line = Spectrum.forward.__code__.co_firstlineno + 1
-    message = rf"aten.linalg_eig.*\n.*in module \S*1\.0 \(Spectrum\)\n.*test_compile.py:{line}: return torch.linalg"
+    message = rf"airy_ai.*\n.*in module \S*1\.0 \(Spectrum\)\n.*test_compile.py:{line}: return torch.special"
     with pytest.raises(Exception, match=message):
         on_canter(model)(torch.randn(3, 3))
 

@@ -1,7 +1,7 @@
 """The ops that PyTorch takes apart for us while it traces, so that what is left has a rule."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -10,7 +10,8 @@ from torch.fx import GraphModule, Node
 
 import canter._torch.ops  # noqa: F401
 from canter._torch.composites import COMPOSITES
-from canter._torch.errors import UnsupportedError, refusal
+from canter._torch.errors import Refusal, UnsupportedError, refusal, wrapped_op
+from canter._torch.hlo import ELEMENTS
 from canter._torch.lowering import RULES, aten, find_rule
 
 
@@ -34,19 +35,29 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 
 
 def _check(node: Node) -> None:
-    if node.op == "call_function":
-        find_rule(node.target)
+    find_rule(wrapped_op(node))
+    for x in (x for source in (node, *node.all_input_nodes) for x in traced_tensors(source)):
+        if (x.device.type, x.layout) != ("cpu", torch.strided):
+            raise UnsupportedError(f"it has a {x.layout} tensor on {x.device}; Canter takes dense tensors on the CPU")
+        if x.dtype not in ELEMENTS:
+            raise UnsupportedError(f"StableHLO has no type for {x.dtype}")
+
+
+def traced_tensors(node: Node) -> list[torch.Tensor]:
     traced = node.meta.get("val")
-    if isinstance(traced, torch.Tensor) and (traced.device.type, traced.layout) != ("cpu", torch.strided):
-        raise UnsupportedError(
-            f"it is a {traced.layout} tensor on {traced.device}; Canter takes dense tensors on the CPU"
-        )
+    return [x for x in (traced if isinstance(traced, list | tuple) else [traced]) if isinstance(x, torch.Tensor)]
+
+
+def refusals(module: GraphModule) -> Iterator[Refusal]:
+    """One for each op that has no rule, or that touches a tensor that Canter cannot hold. It looks inside branches."""
+    for node in (node for part in module.modules() if isinstance(part, GraphModule) for node in part.graph.nodes):
+        try:
+            if node.op == "call_function":
+                _check(node)
+        except UnsupportedError as error:
+            yield refusal(node, error)
 
 
 def check_supported(module: GraphModule) -> None:
-    """Raises for the first op that has no rule, or tensor that is not dense and on the CPU."""
-    for node in (node for part in module.modules() if isinstance(part, GraphModule) for node in part.graph.nodes):
-        try:
-            _check(node)
-        except UnsupportedError as error:
-            raise UnsupportedError(refusal(node, error)) from None
+    if first := next(refusals(module), None):
+        raise UnsupportedError(first)

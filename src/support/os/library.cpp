@@ -16,6 +16,8 @@ std::string library_error() {
   return text != nullptr ? text : "no reason was given";
 }
 
+void* find_open_library(const std::string& name) { return dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD); }
+
 void* open_math_library() { return dlopen(LIBM_SO, RTLD_LAZY); }
 
 std::filesystem::path own_library_path() {

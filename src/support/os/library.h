@@ -11,6 +11,9 @@ void* open_library(const std::string& name);
 void* find_symbol(void* library, const std::string& name);
 std::string library_error();
 
+// A library that the process has already opened, or null.
+void* find_open_library(const std::string& name);
+
 // The C library's math functions, or null.
 void* open_math_library();
 

@@ -30,11 +30,18 @@ const Library& library() {
   return opened;
 }
 
+// PyTorch carries the parts of LAPACK that it uses. They give eager PyTorch's results, at its speed.
+void* find_in_pytorch(const std::string& symbol) {
+  void* handle = text_setting("CANTER_LAPACK").empty() ? os::find_open_library("libtorch_cpu.so") : nullptr;
+  return handle != nullptr ? os::find_symbol(handle, symbol) : nullptr;
+}
+
 }  // namespace
 
 std::string library_name() { return library().name; }
 
 void* find_function(const std::string& name) {
+  if (void* function = find_in_pytorch(name + "_")) return function;
   void* function = os::find_symbol(library().handle, name + "_");
   if (function == nullptr) fail(ErrorKind::Unsupported, "the LAPACK in {} has no {}", library().name, name);
   return function;
