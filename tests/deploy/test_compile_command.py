@@ -80,6 +80,32 @@ def test_globals_are_state(path):
         assert line in listing
 
 
+def test_a_program_that_fails_keeps_its_state(path):
+    source = r"""
+      ml_program.global private mutable @count(dense<5> : tensor<i32>) : tensor<i32>
+      func.func @main(%choice: tensor<i32>) -> tensor<i32> {
+        %old = ml_program.global_load @count : tensor<i32>
+        %new = stablehlo.add %old, %old : tensor<i32>
+        ml_program.global_store @count = %new : tensor<i32>
+        %fails = stablehlo.compare LT, %choice, %new : (tensor<i32>, tensor<i32>) -> tensor<i1>
+        "stablehlo.if"(%fails) ({
+          stablehlo.custom_call @canter.fail(%choice, %old)
+            {has_side_effect = true, backend_config = "first\00second\00"} : (tensor<i32>, tensor<i32>) -> ()
+          stablehlo.return
+        }, {
+          stablehlo.return
+        }) : (tensor<i1>) -> ()
+        return %new : tensor<i32>
+      }"""
+    compile_text(source, path)
+    model = canter.load(path)
+    for choice, message in ((1, "^second$"), (2, "failed with 2"), (-1, "failed with -1")):
+        with pytest.raises(canter.Error, match=message):
+            model.main(choice)
+    assert model.main(99) == 10
+    assert "first" in refusal("canter", "run", path, "-i", "i32=0")
+
+
 def test_run_starts_from_the_initial_globals(path):
     compile_text(COUNTER, path)
     compiled = succeed("canter", "run", path, "-f", "peek")

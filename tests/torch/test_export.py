@@ -169,6 +169,21 @@ def test_an_index_out_of_range_names_its_line_and_changes_nothing(path, device):
     is_refused(tokens, f"{line + 7}: return ")
 
 
+def test_a_plain_functions_failure_names_its_line_too(path):
+    def invert(a):
+        return torch.linalg.inv(a)
+
+    model = exported(path, invert=(invert, torch.eye(2)))
+    np.testing.assert_allclose(model.invert([[2.0, 0], [0, 4]]), [[0.5, 0], [0, 0.25]])
+    with pytest.raises(canter.Error, match=rf"singular.*\n.*test_export.py:{invert.__code__.co_firstlineno + 1}: "):
+        model.invert([[0.0, 0], [0, 4]])
+
+
+def test_a_result_that_is_not_a_tensor_is_named():
+    with pytest.raises(canter.Error, match=r"returns a range as result\['cache'\]"):
+        canter.Exporter().function("f", lambda x: {"y": x, "cache": range(2)}, torch.ones(1))
+
+
 def test_an_exported_program_needs_no_arguments(path):
     module, x, mask = Averager().requires_grad_(False), torch.randn(5, 4), torch.rand(4)
     program = torch.export.export(module, (x,), {"mask": mask})
@@ -228,5 +243,6 @@ def test_the_language_model_in_the_docs(tmp_path, monkeypatch):
     exec(example, names)
     prompt, tokens = names["prompt"], names["tokens"]
     assert tokens == network.generate(torch.tensor([prompt]), max_new_tokens=20, do_sample=False)[0].tolist()
+    assert "cache.layers.0.keys" in names["model"].state
     names["model"].reset()
     assert [names["model"].step([[token]]).item() for token in prompt][-1] == tokens[len(prompt)]

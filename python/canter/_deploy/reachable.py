@@ -8,6 +8,7 @@ import dis
 import functools
 import sys
 import types
+from collections import deque
 from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any
 
@@ -17,9 +18,9 @@ Path = tuple[Any, ...]  # The attribute names, keys and indices that lead to a v
 
 _REGISTERS = ("_parameters", "_buffers", "_modules")
 _OUTSIDE = "<outside>"  # Keeps the variables that a method names apart from the attributes of its object.
-_BOOKKEEPING = {*vars(torch.nn.Module()), "_flat_weight_refs"} - {*_REGISTERS, "training"}
+_BOOKKEEPING = {*vars(torch.nn.Module()), "_flat_weight_refs"} - {*_REGISTERS}
 _OPAQUE_PACKAGES = {*sys.stdlib_module_names, "torch", "numpy", "jax", "jaxlib", "canter"}
-_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_CONST")
+_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_CONST")
 _MISSING = object()
 
 
@@ -27,10 +28,11 @@ def spell(path: Path) -> str:
     return ".".join(str(key) for key in path if key not in (*_REGISTERS, _OUTSIDE))
 
 
-def _loaded_names(code: types.CodeType, kinds: tuple[str, ...] = _LOADS) -> Iterator[str]:
+def _names(code: types.CodeType, kinds: tuple[str, ...]) -> Iterator[str]:
+    """The names that the instructions of those kinds use."""
     for instruction in dis.get_instructions(code):
         if isinstance(instruction.argval, types.CodeType):
-            yield from _loaded_names(instruction.argval, kinds)
+            yield from _names(instruction.argval, kinds)
         elif instruction.opname in kinds and isinstance(instruction.argval, str):
             yield instruction.argval
 
@@ -45,7 +47,7 @@ class _Variables(MutableMapping[str, Any]):
     def __init__(self, function: types.FunctionType) -> None:
         self._cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         self._globals = function.__globals__
-        named = () if _is_library(function) else _loaded_names(function.__code__, ("LOAD_GLOBAL", "STORE_GLOBAL"))
+        named = () if _is_library(function) else _names(function.__code__, ("LOAD_GLOBAL", "STORE_GLOBAL"))
         self._names = dict.fromkeys([*self._cells, *filter(self._is_own, named)])
 
     def _is_own(self, name: str) -> bool:
@@ -79,12 +81,18 @@ class _Variables(MutableMapping[str, Any]):
 
 def _slots(x: Any) -> Any:
     """What an object holds, as a list or a mapping that can be assigned to. None if it is not looked into."""
-    if isinstance(x, dict | list):
+    if isinstance(x, dict | list | deque):
         return x
     if isinstance(x, types.FunctionType):
         return _Variables(x)
     is_plain = isinstance(x, torch.nn.Module | types.SimpleNamespace) or not _is_library(type(x))
     return getattr(x, "__dict__", None) if is_plain and not isinstance(x, type | types.ModuleType) else None
+
+
+def _contents(slots: Any) -> list[tuple[Any, Any]]:
+    if isinstance(slots, dict):
+        return list(dict.items(slots))  # A subclass may load its items lazily.
+    return list(enumerate(slots) if isinstance(slots, list | deque) else slots.items())
 
 
 class Reachable:
@@ -117,6 +125,8 @@ class Reachable:
         return x
 
     def _enter(self, path: Path, x: Any) -> None:
+        if isinstance(x, types.FunctionType) and hasattr(x, "__wrapped__"):  # A decorator is no part of a name.
+            self._visit((*path, _OUTSIDE), x.__wrapped__)
         if isinstance(x, types.MethodType):
             self._visit(path, x.__self__)
             self._visit((*path, _OUTSIDE), x.__func__)
@@ -126,7 +136,7 @@ class Reachable:
             self._visit(path, x.keywords)
         elif (slots := _slots(x)) is not None:
             is_module = isinstance(x, torch.nn.Module)
-            contents = list(enumerate(slots) if isinstance(slots, list) else slots.items())
+            contents = _contents(slots)
             self._saved.append((slots, contents))
             if is_module:
                 self.modules[path] = x
@@ -139,10 +149,11 @@ class Reachable:
     def restore(self) -> None:
         """Puts back everything as it was before the snapshot."""
         for slots, contents in reversed(self._saved):
-            if isinstance(slots, list):
-                slots[:] = [value for _, value in contents]
+            if isinstance(slots, list | deque):
+                slots.clear()
+                slots.extend(value for _, value in contents)
                 continue
-            current = dict(slots.items())
+            current = dict(_contents(slots))
             for key in current.keys() - dict(contents).keys():
                 del slots[key]
             for key, value in contents:
@@ -156,9 +167,11 @@ class Reachable:
 
         return list(filter(differs, self.values | later.values))
 
-    def may_read(self, path: Path) -> bool:
-        """Whether any function or method here names that place, other than to assign to it."""
-        classes = {base for x in self._seen.values() for base in type(x).__mro__ if not _is_library(base)}
+    def is_write_only(self, path: Path) -> bool:
+        """Whether it is an attribute that the code here assigns to but never reads, such as one kept for debugging."""
+        classes = {base for x in self._seen.values() for base in type(x).__mro__}
         members = [getattr(member, "fget", member) for base in classes for member in vars(base).values()]
-        functions = [x for x in Reachable([*members, *self._seen.values()])._seen.values() if hasattr(x, "__code__")]
-        return not isinstance(path[-1], str) or any(path[-1] in _loaded_names(x.__code__) for x in functions)
+        reached = Reachable([*members, *self._seen.values()])._seen.values()
+        codes = [x.__code__ for x in reached if isinstance(x, types.FunctionType)]
+        is_assigned = any(path[-1] in _names(code, ("STORE_ATTR",)) for code in codes)
+        return is_assigned and not any(path[-1] in _names(code, _LOADS) for code in codes)

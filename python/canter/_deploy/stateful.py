@@ -10,6 +10,9 @@ from torch.utils import _pytree as pytree
 
 from canter._deploy.reachable import Path, Reachable, spell
 from canter._native import Error
+from canter._torch.private_export import record_every_frame
+
+_RESULTS = torch.Tensor | bool | int | float | torch.SymInt | torch.SymFloat | torch.SymBool | None
 
 
 def _kind(values: Mapping[Path, Any], path: Path) -> str:
@@ -40,6 +43,7 @@ class _Stateful(torch.nn.Module):
         return name
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
+        record_every_frame()
         function = self._function()
         traced = dict(self.named_parameters(remove_duplicate=False)) | dict(self.named_buffers(remove_duplicate=False))
         before = Reachable(function, lambda x: traced[self._registered[id(x)]] if id(x) in self._registered else x)
@@ -48,6 +52,7 @@ class _Stateful(torch.nn.Module):
             after = Reachable(function)
         finally:
             before.restore()
+        self._check_results(results)
         kept = [path for path in before.changes(after) if self._can_keep(path, before, after)]
         if kept:
             # A result or a new value may be one of the old tensors, which are about to be overwritten.
@@ -56,6 +61,14 @@ class _Stateful(torch.nn.Module):
                 old.copy_(new)
         return results
 
+    def _check_results(self, results: Any) -> None:
+        for path, x in pytree.tree_flatten_with_path(results)[0]:
+            if not isinstance(x, _RESULTS):
+                raise Error(
+                    f"{self._name} returns a {type(x).__name__} as result{pytree.keystr(path)}; "
+                    "export a function that returns only tensors, and keeps any cache in a variable"
+                )
+
     def _can_keep(self, path: Path, before: Reachable, after: Reachable) -> bool:
         """Whether a change can become a write to the state. If not, it must be one that nothing could notice."""
         old, kinds = before.values.get(path), (_kind(before.values, path), _kind(after.values, path))
@@ -63,7 +76,7 @@ class _Stateful(torch.nn.Module):
         parted = [other for other in twins if after.values.get(other) is not after.values.get(path)]
         if twins and kinds[0] == kinds[1] and not parted:
             return True
-        if not before.may_read(path):
+        if before.is_write_only(path):
             return False
         if twins and kinds[0] == kinds[1]:
             raise Error(

@@ -40,7 +40,9 @@ def import_program(program: ExportedProgram) -> Imported:
     given: list[Any] = []
     for spec, node in zip(signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True):
         traced, is_input = node.meta.get("val"), spec.kind == InputKind.USER_INPUT
-        if isinstance(traced, torch.SymInt):
+        if spec.kind == InputKind.TOKEN:
+            given.append(builder.constant([]))
+        elif isinstance(traced, torch.SymInt):
             given.append(inputs.setdefault(node.name, builder.parameter((), torch.int64)))
         elif not isinstance(traced, torch.Tensor):
             given.append(traced)
@@ -57,7 +59,7 @@ def import_program(program: ExportedProgram) -> Imported:
             mutated[spec.target] = result.to(state[spec.target].dtype).expand(state[spec.target].shape)
         elif spec.kind == OutputKind.USER_INPUT_MUTATION:
             raise UnsupportedError(f"the module writes to its input {spec.target}; keep that tensor in a buffer")
-        elif result is not None:
+        elif result is not None and spec.kind != OutputKind.TOKEN:
             outputs.append(result if isinstance(result, Value) else builder.constant(result))
     if lowering.seed is not None:
         state[GENERATOR], mutated[GENERATOR] = lowering.seed, lowering.generator
