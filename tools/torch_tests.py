@@ -60,6 +60,7 @@ def verdict(info: Any, sample: Any, gradients: bool, dynamic: bool, tolerance: f
         return fallback.compile_supported(module, functools.partial(CompiledGraph, options={}))
 
     try:
+        originals = list(map(copy_of, tensors))
         expected = outcome(function, list(map(copy_of, tensors)), gradients)
     except Exception as error:
         return "not traced", str(error)
@@ -72,7 +73,14 @@ def verdict(info: Any, sample: Any, gradients: bool, dynamic: bool, tolerance: f
             dynamic=dynamic,
         )
         actual = outcome(compiled, tensors, gradients)
-        torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
+        compare = functools.partial(torch.testing.assert_close, rtol=tolerance, atol=tolerance, equal_nan=True)
+        try:
+            compare(actual, expected)
+        except AssertionError:
+            # The rounding may be eager's own, so its result in f64 has the last word.
+            wide = [x.double() if x.is_floating_point() else x for x in originals]
+            precise = zip(outcome(function, wide, gradients), expected, strict=True)
+            compare(actual, [x.to(y.dtype) if isinstance(x, torch.Tensor) else x for x, y in precise])
     except UnsupportedError as error:
         return "refused", str(error)
     except Exception as error:

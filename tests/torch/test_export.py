@@ -1,5 +1,6 @@
 """canter.Exporter with PyTorch."""
 
+import dataclasses
 import re
 import sys
 from pathlib import Path
@@ -74,23 +75,29 @@ def exported(path, device="cpu", **functions):
     return canter.load(path, device=device)
 
 
+@dataclasses.dataclass(slots=True)
+class Memory:
+    sums: dict
+
+
 class Recurrent(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.h, self.pair, self.memory = torch.zeros(2), (torch.ones(2), torch.zeros(2)), {"sum": [torch.zeros(2)]}
+        self.h, self.pair = torch.zeros(2), (torch.ones(2), torch.zeros(2))
+        self.memory = Memory({"all": [torch.zeros(2)]})
 
     def forward(self, x):
         before, self.h = self.h, self.h + x
         self.pair = self.pair[::-1]
-        self.memory["sum"][0].add_(self.h * self.pair[0])
+        self.memory.sums["all"][0].add_(self.h * self.pair[0])
         self.shown_when_debugging = x
-        return before, self.h, self.memory["sum"][0].clone()
+        return before, self.h, self.memory.sums["all"][0].clone()
 
 
 def test_tensors_that_are_not_buffers_are_state_too(path):
     module, x = Recurrent(), torch.ones(2)
     model = exported(path, step=(module, x))
-    assert sorted(model.state) == ["h", "memory.sum.0", "pair.0", "pair.1"]
+    assert sorted(model.state) == ["h", "memory.sums.all.0", "pair.0", "pair.1"]
     for _ in range(3):
         np.testing.assert_array_equal(model.step(x), torch.stack(module(x)))
 
@@ -102,7 +109,7 @@ class Accumulator(torch.nn.Module):
 
     def forward(self, x):
         self.h = self.update(self.h, x)
-        return self.h * x + self.other
+        return x * self.h + self.other
 
 
 @pytest.mark.parametrize(
@@ -110,6 +117,7 @@ class Accumulator(torch.nn.Module):
     [
         (None, lambda h, x: x if h is None else h + x, r"changes h from None to torch.float32\[2\]"),
         (0, lambda h, _: h + 1, "changes h from 0 to 1"),
+        (np.float32(0), lambda h, _: h + 1, "changes h from 'NumPy data"),
         (torch.zeros(()), torch.add, r"changes h from torch.float32\[\] to torch.float32\[2\]"),
     ],
 )

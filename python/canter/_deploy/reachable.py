@@ -8,10 +8,12 @@ import dis
 import functools
 import sys
 import types
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any
 
+import numpy as np
 import torch
 
 Path = tuple[Any, ...]  # The attribute names, keys and indices that lead to a value.
@@ -79,6 +81,29 @@ class _Variables(MutableMapping[str, Any]):
         return sum(1 for _ in self)
 
 
+class _Fields(MutableMapping[str, Any]):
+    """The attributes of an object that has __slots__."""
+
+    def __init__(self, x: Any) -> None:
+        self._x = x
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self._x, name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        object.__setattr__(self._x, name, value)  # The class may be frozen.
+
+    def __delitem__(self, name: str) -> None:
+        object.__delattr__(self._x, name)
+
+    def __iter__(self) -> Iterator[str]:
+        members = (member for base in type(self._x).__mro__ for member in vars(base).items())
+        return (name for name, it in members if isinstance(it, types.MemberDescriptorType) and hasattr(self._x, name))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
 def _slots(x: Any) -> Any:
     """What an object holds, as a list or a mapping that can be assigned to. None if it is not looked into."""
     if isinstance(x, dict | list | deque):
@@ -86,7 +111,9 @@ def _slots(x: Any) -> Any:
     if isinstance(x, types.FunctionType):
         return _Variables(x)
     is_plain = isinstance(x, torch.nn.Module | types.SimpleNamespace) or not _is_library(type(x))
-    return getattr(x, "__dict__", None) if is_plain and not isinstance(x, type | types.ModuleType) else None
+    if not is_plain or isinstance(x, type | types.ModuleType):
+        return None
+    return vars(x) if hasattr(x, "__dict__") else _Fields(x)
 
 
 def _contents(slots: Any) -> list[tuple[Any, Any]]:
@@ -115,6 +142,9 @@ class Reachable:
         if isinstance(x, torch.Tensor | bool | int | float | complex | str | None):
             self.values[path] = self._replace(x) if isinstance(x, torch.Tensor) else x
             return self.values[path]
+        if isinstance(x, np.ndarray | np.generic):  # It is compiled in, as a number is.
+            self.values[path] = f"NumPy data with checksum {zlib.crc32(x.tobytes()):08x}"
+            return x
         if isinstance(x, tuple):
             items = [self._visit((*path, place), item) for place, item in enumerate(x)]
             is_same = all(new is old for new, old in zip(items, x, strict=True))
