@@ -1,5 +1,6 @@
 """One compile for a range of sizes: results beside XLA:CPU's, errors, files and the work that is left out."""
 
+import os
 import re
 
 import canter
@@ -8,9 +9,11 @@ import numpy as np
 import polymorphic
 import pytest
 from canter import _native
+from canter._deploy import arrays
 from canter._deploy.loaded import LoadedProgram
-from processes import refusal, succeed
+from processes import ROOT, refusal, succeed
 
+DYNAMIC = ROOT.parent / "shared" / "stablehlo-tests" / "dynamic"
 RANGES = {"b": "2..5", "n": "17..32", "m": "2..9"}
 SIZES = [{"b": 5, "n": 32, "m": 9}, {"b": 2, "n": 17, "m": 2}, {"b": 3, "n": 26, "m": 7}]
 
@@ -150,3 +153,48 @@ def test_an_op_that_cannot_be_padded_says_so():
     )(types).mlir_module()
     with pytest.raises(canter.Error, match="the size of a window cannot vary at run time"):
         _native.compile(text, {"shapes": "[n=2..8]xf32"})
+
+
+def test_the_exporter_takes_symbolic_shapes(path):
+    exporter = canter.Exporter()
+    total = exporter.variable("total", np.float32(0))
+
+    def add_pairs(x):
+        total.value += x.sum()
+        return x.reshape(-1, 2).sum(1)
+
+    shape = jax.export.symbolic_shape("2*n", constraints=["n >= 2", "n <= 20"])
+    exporter.function("add_pairs", add_pairs, jax.ShapeDtypeStruct(shape, np.float32))
+    exporter.save(path, cpus="native")
+    model = canter.load(path)
+    assert repr(model.add_pairs) == "add_pairs(x: [2*n]xf32) -> (?xf32) for n=2..20"
+    assert model.add_pairs([1, 2, 3, 4, 5, 6]).tolist() == [3, 7, 11]
+    with pytest.raises(canter.Error, match="must be 4xf32, but is 5xf32"):
+        model.add_pairs([1] * 5)
+    assert model.state["total"] == 21
+    with pytest.raises(canter.Error, match="the size m has no upper bound"):
+        exporter.function("unbounded", add_pairs, jax.ShapeDtypeStruct(jax.export.symbolic_shape("2*m"), np.float32))
+
+
+@pytest.mark.skipif(not DYNAMIC.is_dir(), reason="it needs StableHLO's test files")
+def test_stablehlos_dynamic_programs_agree_with_fixed_sizes():
+    random, compared = np.random.default_rng(0), 0
+    for program in sorted(DYNAMIC.glob("*.mlir"))[:: int(os.environ.get("TEST_DYNAMIC_STEP", "4"))]:
+        text = program.read_text()
+        types = re.findall(r"%arg\d+: tensor<(\S*)>", re.search(r"@main\((.*?)\) ->", text)[1])
+        sizes = next((index for index, name in enumerate(types) if name != "i64"), len(types))
+        shapes = ",".join(["i64=?"] * sizes + types[sizes:])
+        try:
+            ranged = LoadedProgram(_native.compile(text, {"shapes": shapes.replace("?", "[n]") + ",[n=2..7]"}))
+        except canter.Error as error:
+            assert re.search("cannot vary at run time|window_strides must have", str(error)), program.name
+            continue
+        fixed = _native.compile(text, {"shapes": shapes.replace("?", "3")})
+        specs = fixed.functions[0].parameters
+        arguments = [(3 * random.normal(size=it.shape)).astype(arrays.numpy_dtype(it.dtype)) for it in specs]
+        results = (jax.tree.leaves(model.main(*arguments)) for model in (ranged, LoadedProgram(fixed)))
+        for pair in zip(*results, strict=True):
+            found, expected = (x.astype(np.complex128) for x in pair)
+            np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4, err_msg=program.name, strict=True)
+        compared += 1
+    assert compared >= 90

@@ -105,6 +105,7 @@ class Exporter:
                     + [(parameter, _FROM_CALLER) for parameter in it.parameter_names],
                     "results": [("", _FROM_CALLER)] * it.result_count + [("", numbers[leaf]) for leaf in it.writes],
                     "structure": it.structure,
+                    "shapes": it.shapes,
                 }
                 for (name, it), text in zip(self._functions, texts, strict=True)
             ],

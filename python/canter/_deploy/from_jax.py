@@ -8,7 +8,7 @@ import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
 
-from canter._deploy import arrays, pieces
+from canter._deploy import arrays, pieces, symbolic
 from canter._jax import PLATFORM, hooks
 from canter._native import Error, Spec
 
@@ -102,9 +102,16 @@ def lower(
         return returned[0], [after[i] for i in changed]
 
     jax.devices()  # JAX finds the plugin, and its rules, when it first looks for devices.
-    traced = jax.jit(main, keep_unused=True).trace([tree.types for tree in state], [_abstract(x) for _, x in flat])
+    jitted = jax.jit(main, keep_unused=True)
+    types = [tree.types for tree in state], [_abstract(x) for _, x in flat]
+    shapes = symbolic.shapes_option(jax.tree.leaves(types))
+    if shapes is None:
+        text = hooks.lower_whole(jitted.trace(*types), PLATFORM)
+    else:
+        text = jax.export.export(jitted, platforms=["cpu"])(*types).mlir_module()
     return pieces.Lowered(
-        text=hooks.lower_whole(traced, PLATFORM),
+        text=text,
+        shapes=shapes,
         reads=leaves,
         writes=writes,
         parameter_names=pieces.parameter_names(function, [path for path, _ in flat]),

@@ -34,6 +34,7 @@ class Lowered:
     parameter_names: Sequence[str]
     result_count: int
     structure: str
+    shapes: str | None = None  # As `canter compile --shapes` takes them, if any size varies.
 
 
 def describe_call(

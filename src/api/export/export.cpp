@@ -43,13 +43,14 @@ void export_program(const Json& manifest, const std::string& path, const char* w
   bundle::Bundle bundle = start_bundle(options);
   for (const Json& variable : manifest.at("variables")) bundle.variables.push_back(read_variable(variable));
   for (const Json& function : manifest.at("functions")) {
-    const EntryRequest request = {
-        .function = "main",
-        .name = function.at("name"),
-        .shapes = function.contains("shapes") ? std::optional(function.at("shapes").get<std::string>()) : std::nullopt,
-        .parameters = read_ports(function.at("parameters")),
-        .results = read_ports(function.at("results")),
-        .structure = function.at("structure")};
+    const EntryRequest request = {.function = "main",
+                                  .name = function.at("name"),
+                                  .shapes = !function.at("shapes").is_null()
+                                                ? std::optional(function.at("shapes").get<std::string>())
+                                                : std::nullopt,
+                                  .parameters = read_ports(function.at("parameters")),
+                                  .results = read_ports(function.at("results")),
+                                  .structure = function.at("structure")};
     add_entry(bundle, {address_in<char>(function), function.at("size")}, request, options);
   }
   if (weights == nullptr) return bundle::write_bundle(bundle, path);

@@ -30,10 +30,14 @@ PaddedSignature pad_function(Module& module, const std::vector<std::vector<std::
   for (size_t i = 0; i < symbols.size(); ++i) narrowed[i].range = bucket[i];
   const Region& body = module.functions[0].body;
   PaddedSignature padded = {{.symbols = symbols, .bucket = bucket}};
-  std::vector<Sizes> parameters;
+  std::vector<pad::Argument> parameters;
   for (const Value parameter : body.parameters) {
     const std::vector<std::string>& texts = formulas[parameters.size()];
-    Sizes& sizes = parameters.emplace_back();
+    if (parameter.shape().empty() && !texts.empty()) {
+      parameters.push_back({.value = Size::parse(texts[0], narrowed)});
+      continue;
+    }
+    Sizes& sizes = parameters.emplace_back().shape;
     for (const std::string& text : texts) {
       sizes.push_back(text.empty() ? parameter.shape()[sizes.size()] : Size::parse(text, narrowed));
     }

@@ -37,9 +37,11 @@ std::string read_size(const std::string& text, Symbols& symbols) {
 std::vector<std::string> take_sizes(std::string& text, Symbols& symbols) {
   std::vector<std::string> formulas;
   std::string plain;
-  bool in_literal = false;
+  size_t item = 0;  // Where the current parameter starts in `plain`.
   for (size_t at = 0; at < text.size(); ++at) {
-    in_literal = text[at] == '=' || (in_literal && text[at] != ',');
+    if (text[at] == ',') item = plain.size() + 1;
+    const bool is_shaped = item < plain.size() && std::isdigit(static_cast<unsigned char>(plain[item])) != 0;
+    const bool in_literal = is_shaped && plain.find('=', item) != std::string::npos;
     if (text[at] == '?') fail(ErrorKind::Invalid, "every size must be given");
     const size_t end = text[at] == '[' && !in_literal ? text.find(']', at) : std::string::npos;
     plain += end == std::string::npos ? text[at] : '?';
@@ -52,10 +54,15 @@ std::vector<std::string> take_sizes(std::string& text, Symbols& symbols) {
 }
 
 // A call gives only shapes, so each symbol must follow from one.
-void check_solvable(const std::vector<std::string>& formulas, const Symbols& symbols) {
+void check_solvable(const Shapes& shapes) {
+  const Symbols& symbols = shapes.symbols;
   std::set<size_t> solved;
-  for (const std::string& formula : formulas) {
-    if (const auto solution = Size::parse(formula, symbols).solve(0)) solved.insert(solution->first);
+  for (size_t i = 0; i < shapes.arguments.size(); ++i) {
+    const Type* type = shapes.arguments[i].as<Type>();
+    for (const std::string& formula : shapes.formulas[i]) {
+      const auto solution = formula.empty() ? std::nullopt : Size::parse(formula, symbols).solve(0);
+      if (solution && type->rank() > 0) solved.insert(solution->first);
+    }
   }
   for (size_t i = 0; i < symbols.size(); ++i) {
     if (solved.contains(i) || symbols[i].range.least == symbols[i].range.most) continue;
@@ -82,11 +89,14 @@ Shapes read_shapes(std::string_view text) try {
   std::string plain(text);
   const std::vector<std::string> formulas = take_sizes(plain, shapes.symbols);
   std::ranges::sort(shapes.symbols, {}, &Symbol::name);
-  check_solvable(formulas, shapes.symbols);
   auto formula = formulas.begin();
   for (std::string_view rest = plain; !rest.empty();) {
     const std::string_view item = rest.substr(0, rest.find(','));
     rest.remove_prefix(std::min(rest.size(), item.size() + 1));
+    if (item == "?") {  // It only declares a range.
+      ++formula;
+      continue;
+    }
     const size_t equals = item.find('=');
     Type type = read_type(fmt::format("tensor<{}>", item.substr(0, equals)));
     if (equals != std::string::npos && !type.is_static()) fail(ErrorKind::Invalid, "a value needs fixed sizes");
@@ -96,9 +106,15 @@ Shapes read_shapes(std::string_view text) try {
       if (type.shape[i] != kDynamic || !shapes.symbols.empty()) continue;
       type.shape[i] = Size::parse(std::exchange(sizes[i], ""), {}).range().most;
     }
-    shapes.arguments.push_back(equals == std::string::npos ? Attribute(type)
-                                                           : read_elements(item.substr(equals + 1), type));
+    const bool is_length = item.ends_with("=?");
+    if (is_length && (type.rank() != 0 || !is_integer(type.dtype) || shapes.symbols.empty())) {
+      fail(ErrorKind::Invalid, "only an integer scalar can be a length");
+    }
+    if (is_length) sizes = {*formula++};
+    shapes.arguments.push_back(equals == std::string::npos || is_length ? Attribute(type)
+                                                                        : read_elements(item.substr(equals + 1), type));
   }
+  check_solvable(shapes);
   return shapes;
 } catch (const Error& error) {
   fail(error.kind(), "the shapes must be like 2x3xf32,i64=4 or [n=1..512]x3xf32,[n]xi32: {}", error.what());

@@ -9,13 +9,14 @@
 namespace canter::bundler {
 
 struct Shapes {
-  // For each parameter, a Type or a Literal to build in. A size that varies is kDynamic.
+  // For each parameter, a Type or a Literal to build in. A size that varies is kDynamic. A scalar that has a formula is
+  // built in too, as that size.
   std::vector<Attribute> arguments;
   std::vector<std::vector<std::string>> formulas;  // For each size of each; empty for a fixed one.
   Symbols symbols;                                 // Sorted by name.
 };
 
-// Reads "2x3xf32,i64=4" or "[batch=1..8]x[length=1..512]xi32,[batch]x[2*length]xf32".
+// Reads "2x3xf32,i64=4" or "[batch=1..8]x[length=1..512]xi32,[batch]x[2*length]xf32,i64=[batch]".
 Shapes read_shapes(std::string_view text);
 
 // The same text for parameters whose every dynamic size has a bound, or nothing if there are others or none.

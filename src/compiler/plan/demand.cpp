@@ -127,10 +127,23 @@ class DemandFinder {
 
 }  // namespace
 
+Value length_table(const Function& function) {
+  const std::vector<Attributes>& attributes = function.parameter_attributes;
+  return !attributes.empty() && attributes.back().find(kLengthTable) != nullptr ? function.body.parameters.back()
+                                                                                : Value();
+}
+
+bool is_length_mask(const Node& node, Value table) {
+  if (!table || node.types.empty() || node.type().dtype != DType::Bool) return false;
+  const auto compares = [&](const Node& test) { return test.op == Op::Compare && viewed(test.operands[1]) == table; };
+  if (info(node.op).kind == OpKind::View) return is_length_mask(*viewed(node.operands[0]).node, table);
+  if (node.op != Op::And) return compares(node);
+  return std::ranges::all_of(node.operands, [&](Value part) { return compares(*viewed(part).node); });
+}
+
 void find_demand(const Function& function, TaskList& list) {
-  if (function.parameter_attributes.empty() || function.parameter_attributes.back().find(kLengthTable) == nullptr)
-    return;
-  const Value table = list.parameters.back();
+  const Value table = length_table(function);
+  if (!table) return;
   const Ints& extents = function.parameter_attributes.back().ints(kLengthTable);
   if (table.type() != Type(DType::I32, {std::ssize(extents)})) return;
   DemandFinder finder(table, extents);

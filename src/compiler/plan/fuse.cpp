@@ -9,6 +9,7 @@
 #include "compiler/kernel/traverse.h"
 #include "compiler/plan/costs.h"
 #include "compiler/plan/define.h"
+#include "compiler/plan/demand.h"
 #include "compiler/plan/elementwise.h"
 
 namespace canter::plan {
@@ -109,6 +110,7 @@ class Fuser final : public Context {
  public:
   Fuser(const Module& module, const Region& body, const Target& target)
       : target_(target),
+        length_table_(length_table(module.functions[0])),
         facts_(gather_facts(module, body)),
         uses_(module.node_count()),
         needed_at_(module.node_count(), INT_MAX) {
@@ -340,6 +342,8 @@ class Fuser final : public Context {
     if (is_free(node)) return !is_gathered_again(node, uses) && std::ranges::all_of(uses, has_room_for_view);
     if (std::ranges::any_of(uses, &Use::direct)) return false;
     if (is_computed_mask(node, uses) || is_widened_for_attention(node, uses)) return true;
+    if (is_length_mask(node, length_table_) && std::ranges::all_of(uses, has_room_for_view)) return true;
+    if (masks_padding(node) && std::ranges::all_of(uses, &Use::packed)) return true;
     if (is_better_recomputed(node, uses) || is_short_progression(node)) return true;
     if (reduced_points(node) > kUnrolledReduction) return uses.size() == 1 && can_fuse_reduction(node, uses[0]);
 
@@ -352,6 +356,11 @@ class Fuser final : public Context {
     if (node.op != Op::Reshape && node.op != Op::Pad) return false;  // Only these add divisions.
     const auto is_deep = [](Expr index) { return has_nested_divisions(index, kDeepestDivisions); };
     return std::ranges::any_of(uses, [&](const Use& use) { return std::ranges::any_of(*use.indices, is_deep); });
+  }
+
+  // If such a node were stored, its padding would be needed, and the kernel that makes it could skip nothing.
+  bool masks_padding(const Node& node) const {
+    return node.op == Op::Select && is_length_mask(*node.operands[0].node, length_table_);
   }
 
   static bool has_room_for_view(const Use& use) { return use.group->size < 2 * kKernelSizeLimit; }
@@ -538,7 +547,8 @@ class Fuser final : public Context {
     for (const Value operand : node.operands) {
       const NodeFacts& facts = facts_[operand.node];
       if ((!packs_both && operand != larger) || facts.region == nullptr) continue;
-      if (facts.source_bytes > most_read * static_cast<double>(operand.type().bytes())) continue;
+      const bool is_masked = attends && masks_padding(*viewed(operand).node);
+      if (!is_masked && facts.source_bytes > most_read * static_cast<double>(operand.type().bytes())) continue;
       const auto size = static_cast<double>(operand.type().size());
       const double reuse =
           attends ? static_cast<double>(target_.tuning.attention.tile_rows) : target_.tuning.operand_reuse;
@@ -547,6 +557,7 @@ class Fuser final : public Context {
   }
 
   const Target& target_;
+  Value length_table_;
   GraphFacts facts_;
   Fusion fusion_;
   std::vector<std::vector<Use>> uses_;  // By node id.

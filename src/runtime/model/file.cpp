@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <utility>
 
+#include "abi/routines.h"
 #include "runtime/model/check.h"
 #include "runtime/model/host_cpu.h"
 #include "runtime/model/index.h"
@@ -54,6 +55,21 @@ bool passes(const Code& probe, runtime::Device& device) {
   runtime::ExternalConstants constants;
   for (const Blob& blob : probe.constants) constants.push_back(blob.bytes);
   return passes_probe(device, schema::to_program(probe.program), constants);
+}
+
+bool may_fail(const std::vector<schema::Step>& steps) {
+  return std::ranges::any_of(steps, [](const schema::Step& step) {
+    return (step.kind == schema::Step::Kind::Routine && step.name == routine_name::kFail) ||
+           std::ranges::any_of(step.bodies, may_fail, &schema::Body::steps);
+  });
+}
+
+uint32_t version_of(const Bundle& bundle) {
+  bool is_newer = std::ranges::any_of(bundle.entries, [](const Entry& it) { return it.lengths.has_value(); });
+  for (const Variant& variant : bundle.variants) {
+    for (const Code& code : variant.code) is_newer = is_newer || may_fail(code.program.steps);
+  }
+  return is_newer ? kFormatVersion : kFirstFormatVersion;
 }
 
 }  // namespace
@@ -135,10 +151,7 @@ void write_bundle(const Bundle& bundle, const std::string& path) {
 void write_bundle(const Bundle& bundle, OutputFile& file) {
   DataLayout data;
   const std::string index = write_index(bundle, data);
-  const bool has_lengths = std::ranges::any_of(bundle.entries, [](const Entry& it) { return it.lengths.has_value(); });
-  write_container(
-      index, data, [&](std::string_view bytes) { file.write(bytes); },
-      has_lengths ? kFormatVersion : kFirstFormatVersion);
+  write_container(index, data, [&](std::string_view bytes) { file.write(bytes); }, version_of(bundle));
 }
 
 }  // namespace canter::bundle

@@ -26,15 +26,24 @@ class Walk {
  public:
   explicit Walk(Module& module) : module_(module) {}
 
-  Signature run(const std::vector<Sizes>& parameters) {
+  Signature run(const std::vector<Argument>& arguments) {
     Function& function = module_.functions[0];
     Region body;
-    for (size_t i = 0; i < parameters.size(); ++i) {
-      Dims dims;
-      for (const Size& size : parameters[i]) dims.emplace_back(size);
-      add_parameter(body, function.body.parameters[i], dims);
+    state_.table = module_.new_node(Op::Parameter)->result();
+    state_.table.node->types = {Type(DType::I32, {kMaxElements})};  // Until its length is known.
+    const std::vector<Attributes> attributes = std::exchange(function.parameter_attributes, {});
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      const Value old = function.body.parameters[i];
+      if (const std::optional<Size>& value = arguments[i].value) {
+        Padder padder(module_, body, state_, *old.node);
+        state_.padded[old] = {padder.convert(padder.value_of(*value), old.dtype()), {}};
+        if (bit_width(old.dtype()) >= 32) state_.known[old] = {*value};
+      } else {
+        add_parameter(body, old, {arguments[i].shape.begin(), arguments[i].shape.end()});
+        function.parameter_attributes.push_back(attributes[i]);
+      }
     }
-    state_.table = Builder(module_, body).parameter({DType::I32, {kMaxElements}});  // Until its length is known.
+    body.parameters.push_back(state_.table);
     for (const Padded& result : pad_nodes(function.body, body)) {
       function.result_attributes[body.results.size()].set(kLengths, lengths_of(result.dims));
       body.results.push_back(result.value);
@@ -237,6 +246,6 @@ class Walk {
 
 }  // namespace
 
-Signature pad_to_bounds(Module& module, const std::vector<Sizes>& parameters) { return Walk(module).run(parameters); }
+Signature pad_to_bounds(Module& module, const std::vector<Argument>& arguments) { return Walk(module).run(arguments); }
 
 }  // namespace canter::pad

@@ -45,14 +45,19 @@ class ImpossibleSizes : public Error {
   explicit ImpossibleSizes(const std::string& message) : Error(ErrorKind::Invalid, message) {}
 };
 
+struct Argument {
+  Sizes shape;
+  std::optional<Size> value;  // Of an integer scalar, which is then no longer passed.
+};
+
 struct Signature {
   std::vector<Dims> results;
   Sizes table;  // What the new last parameter, a list of i32, must hold.
   std::vector<Requirement> requirements;
 };
 
-// Takes a module of one function without calls or tuples, and the sizes of its parameters. Afterwards every shape is
+// Takes a module of one function without calls or tuples, and an argument for each parameter. Afterwards every shape is
 // static, and the attributes of compiler/graph/ir/lengths.h say how much of each result is padding.
-Signature pad_to_bounds(Module& module, const std::vector<Sizes>& parameters);
+Signature pad_to_bounds(Module& module, const std::vector<Argument>& arguments);
 
 }  // namespace canter::pad
