@@ -22,9 +22,9 @@ def addresses(monkeypatch):
     """The argument and result addresses of each call."""
     calls, call = [], _native.Executable.__call__
 
-    def record(self, arguments, results):
+    def record(self, arguments, results, *sizes):
         calls.append((arguments, results))
-        call(self, arguments, results)
+        call(self, arguments, results, *sizes)
 
     monkeypatch.setattr(_native.Executable, "__call__", record)
     return calls
@@ -78,18 +78,6 @@ def test_a_changed_weight_is_seen(programs):
     model.bias.data = torch.randn(6)
     assert_close(compiled(x), model(x))
     assert len(programs) == 1
-
-
-def test_each_shape_is_compiled_once(programs):
-    def function(x):
-        mask = torch.ones(x.shape[0], x.shape[0]).tril()
-        return (mask @ x).flatten()[x.shape[0] // 2 :] / x.shape[0]
-
-    compiled = on_canter(function)
-    for rows in (3, 3, 8, 21, 8, 21, 1):
-        x = torch.randn(rows, 4)
-        assert_close(compiled(x), function(x))
-    assert len(programs) == 4
 
 
 def test_changing_numbers_do_not_compile_again(programs):

@@ -53,7 +53,7 @@ def test_matches_eager(name):
         ours, theirs = copies(tensors), copies(tensors)
         mode = "symbolic" if name.startswith("sym_") else "fake"
         graph = make_fx(torch.func.functionalize(call), decompositions(), mode)(*copies(tensors))
-        actual = CompiledGraph(graph, ours, {})(list(ours))
+        actual = CompiledGraph(graph, {})(list(ours))
         expected = call(*theirs)
         if name in UNREPEATABLE:
             actual, expected = ([x.zero_() for x in results] for results in (actual, expected))

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
-from torch._subclasses.fake_tensor import DataDependentOutputException
 
 from canter._generate.cache import Place, recurrent_states, traced_cache
 from canter._generate.errors import GenerateError, first_line
 from canter._generate.weights import Weight
 from canter._torch.hlo import Type
+from canter._torch.private import DataDependentOutputException
 from canter._torch.tracing import trace
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import torch
 
 from canter._torch.hlo import Builder, Number, Operand, Shape, Type, Value, broadcast_shape, ints, pairs, record
+from canter._torch.sizes import Size, bounds, is_static, same
 
 
 def working_type(dtype: torch.dtype) -> torch.dtype:
@@ -18,7 +19,7 @@ def widen(x: Value) -> Value:
 
 
 def index_type(count: int) -> torch.dtype:
-    return torch.int32 if count < 2**31 else torch.int64
+    return torch.int32 if bounds(count)[1] < 2**31 else torch.int64
 
 
 def axis_of(x: Value, dim: int) -> int:
@@ -93,6 +94,17 @@ def reduce(x: Value, combiner: str, axes: Iterable[int], *, keep: bool = False) 
     return result.reshape(1 if axis in axes else size for axis, size in enumerate(x.shape)) if keep else result
 
 
+def far_padding(length: int, low: int, reach: int, stride: int, windows: int) -> int:
+    """What to put after `length` elements, with `low` before them, so that they hold so many windows."""
+    exact = (windows - 1) * stride + reach - low - length
+    if isinstance(exact, Size):  # It varies with the length, but some more would make no further window.
+        fitting = (
+            high for high in (low, low + stride - 1) if same((low + length + high - reach) // stride + 1, windows)
+        )
+        return next(fitting, exact)
+    return exact
+
+
 def window_attributes(
     window: Sequence[int], strides: Sequence[int], dilations: Sequence[int], padding: Sequence[tuple[int, int]]
 ) -> str:
@@ -112,7 +124,14 @@ def scan(x: Value, combiner: str, axis: int) -> Value:
         return x
     ones, length = [1] * x.rank, x.shape[axis]
     padding = [(length - 1 if other == axis else 0, 0) for other in range(x.rank)]
-    return reduce_windows(x, combiner, x.shape, window_attributes(replaced(ones, axis, length), ones, ones, padding))
+    window, builder = replaced(ones, axis, length), x.builder
+    if is_static(window):
+        return reduce_windows(x, combiner, x.shape, window_attributes(window, ones, ones, padding))
+    edges = builder.sizes([edge for pair in padding for edge in pair]).reshape((x.rank, 2))
+    operands = [x, builder.value(identity(combiner, x.dtype), x.dtype), *map(builder.sizes, (window, ones, ones, ones))]
+    called = builder.function([Type((), x.dtype)] * 2, lambda a, b: [builder.elementwise(combiner, a, b)])
+    attributes = f'call_target_name = "stablehlo.dynamic_reduce_window", called_computations = [{called}]'
+    return builder.op("custom_call", [*operands, edges], *x.type, attributes)
 
 
 def dot(a: Value, b: Value, a_axis: int, b_axis: int, batch: int = 0, dtype: torch.dtype | None = None) -> Value:
@@ -136,6 +155,9 @@ def _starts(x: Value, axis: int, start: Operand) -> list[Value]:
 
 def read_block(x: Value, axis: int, start: Operand, length: int) -> Value:
     shape = replaced(x.shape, axis, length)
+    if not is_static(shape):
+        starts, steps = x.builder.sizes(_starts(x, axis, start)), x.builder.sizes([1] * x.rank)
+        return x.builder.op("real_dynamic_slice", [x, starts, starts + x.builder.sizes(shape), steps], shape, x.dtype)
     return x.builder.op("dynamic_slice", [x, *_starts(x, axis, start)], shape, x.dtype, f"slice_sizes = {ints(shape)}")
 
 
@@ -203,6 +225,9 @@ def _gather(x: Value, indices: Value, shape: Shape, sizes: Sequence[int], fields
     if x.size == 0:
         return x.builder.value(0, x.dtype).expand(shape)
     numbers = record("gather", **fields, index_vector_dim=indices.rank - 1)
+    if not is_static(sizes):
+        operands = [x, indices, x.builder.sizes(sizes)]
+        return x.builder.op("dynamic_gather", operands, shape, x.dtype, f"dimension_numbers = {numbers}")
     return x.builder.op(
         "gather", [x, indices], shape, x.dtype, f"dimension_numbers = {numbers}, slice_sizes = {ints(sizes)}"
     )

@@ -1,102 +1,68 @@
 """torch.compile(model, backend="canter"). PyTorch finds compile_graph through the package's entry points."""
 
 import functools
-import threading
-import warnings
-from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-import torch
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
-from torch.fx.experimental.symbolic_shapes import free_symbols
 
+from canter._torch import cache, dynamo, private
+from canter._torch.compiled import CompiledGraph, FixedSizes, free_integers
 from canter._torch.decompositions import decompositions
-from canter._torch.errors import DataDependentError
 from canter._torch.fallback import compile_supported
-from canter._torch.specialized import Specialized
+from canter._torch.inference import trace_inference
+from canter._torch.lowered import Lowered, lower_traced
+from canter._torch.program import Program
+from canter._torch.resident import weights_among
 
-KEPT_SHAPES = 128
 OPTIONS = ["device", "frozen_weights", "half_products", "int8_activations"]
 
-
-def _free_integers(module: GraphModule) -> set[int]:
-    """The places of the integer inputs that no tensor's size depends on, such as a position in a cache."""
-    traced = torch.utils._pytree.tree_leaves([node.meta.get("val") for node in module.graph.nodes])
-    inputs = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
-    integers = {place: x for place, x in enumerate(inputs) if isinstance(x, torch.SymInt)}
-    if not integers:
-        return set()
-    tensors = (x for x in traced if isinstance(x, torch.Tensor))
-    sizing = free_symbols([size for x in tensors for size in (*x.shape, *x.stride())])
-    return {place for place, x in integers.items() if free_symbols(x) and not free_symbols(x) & sizing}
-
-
-class CompiledGraph:
-    """Compiles a graph for each new set of sizes and strides that it is called with."""
-
-    def __init__(self, module: GraphModule, options: Mapping[str, Any]) -> None:
-        self._boxed_call = True  # AOTAutograd passes one list, and lets go of what we remove from it.
-        self._module, self._options = module, options
-        self._variables = _free_integers(module)
-        inputs = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
-        self._tensors = [place for place, x in enumerate(inputs) if isinstance(x, torch.Tensor)]
-        self._complex = [place for place in self._tensors if inputs[place].is_complex()]
-        self._numbers = [place for place in range(len(inputs)) if place not in self._tensors]
-        self._kept: OrderedDict[tuple[Any, ...], Specialized] = OrderedDict()
-        self._lock = threading.Lock()
-        self._has_warned = False
-
-    def __call__(self, arguments: list[Any]) -> list[Any]:
-        for place in self._complex:
-            arguments[place] = arguments[place].resolve_conj()
-        with self._lock:
-            call = self._find(arguments)
-        outputs = call(arguments)
-        arguments.clear()
-        return outputs
-
-    def _find(self, arguments: Sequence[Any]) -> Specialized:
-        tensors = [arguments[place] for place in self._tensors]
-        key = (
-            *[arguments[place] for place in self._numbers if place not in self._variables],
-            *map(torch.Tensor.size, tensors),
-            *map(torch.Tensor.stride, tensors),
-        )
-        if call := self._kept.get(key):
-            self._kept.move_to_end(key)
-            return call
-        try:
-            call = self._kept[key] = Specialized(self._module, arguments, self._variables, self._options)
-        except DataDependentError:
-            if not self._variables:
-                raise
-            self._variables = set()
-            return self._find(arguments)
-        if len(self._kept) > KEPT_SHAPES:
-            self._kept.popitem(last=False)
-            self._warn()
-        return call
-
-    def _warn(self) -> None:
-        if not self._has_warned:
-            self._has_warned = True
-            advice = "pad the inputs to a few sizes, or use a cache of fixed size"
-            warnings.warn(f"Canter has compiled one graph for over {KEPT_SHAPES} shapes; {advice}", stacklevel=1)
+log = logging.getLogger("canter")
 
 
 def compile_graph(
     module: GraphModule, examples: Sequence[Any], *, options: Mapping[str, Any] | None = None, **_inductors: Any
 ) -> Callable[..., Any]:
     """Inductor's `mode` is accepted and has no effect, since libraries pass it whatever the back end."""
-    if unknown := set(options or ()) - set(OPTIONS):
+    options = dict(options or {})
+    if unknown := set(options) - set(OPTIONS):
         raise ValueError(f"Canter has no option {', '.join(sorted(unknown))}; it has {', '.join(OPTIONS)}")
-    compile_part = functools.partial(CompiledGraph, options=dict(options or {}))
-    return aot_autograd(
-        fw_compiler=lambda graph, _examples: compile_supported(graph, compile_part),
-        decompositions=decompositions(),
-        partition_fn=min_cut_rematerialization_partition,
-        keep_inference_input_mutations=True,
-    )(module, examples)
+    if dynamo.is_inference(module) and (lowered := _lower_inference(module, weights_among(examples, options))):
+        return _run_inference(module, Program(lowered, options), options)
+    return _through_aot_autograd(module, examples, options)
+
+
+def _lower_inference(module: GraphModule, weights: Collection[int]) -> Lowered | None:
+    """Returns None if the graph needs AOTAutograd, a lowering for each shape, or ops that Canter lacks."""
+    assumed = dynamo.assumptions(module)
+    key = cache.key(dynamo.spelling(module), assumed, sorted(weights))
+    if lowered := cache.find(key):
+        return lowered
+    try:
+        traced = trace_inference(module)
+        lowered = lower_traced(traced, free_integers(traced), weights)
+    except Exception as error:  # If it is the user's to mend, the other way raises it too.
+        log.debug("Canter leaves a graph to AOTAutograd, because %s", error, exc_info=True)
+        return None
+    if dynamo.assumptions(module) == assumed:  # Otherwise tracing added a guard, which a later process would lack.
+        cache.store(key, lowered)
+    return lowered
+
+
+def _run_inference(module: GraphModule, program: Program, options: Mapping[str, Any]) -> Callable[..., Any]:
+    @functools.cache
+    def fixed() -> Callable[[Sequence[Any]], list[Any]]:
+        return FixedSizes(trace_inference(module), options)
+
+    def run(*arguments: Any) -> list[Any]:
+        outputs = program(arguments)
+        return fixed()(arguments) if outputs is None else outputs
+
+    return run
+
+
+def _through_aot_autograd(module: GraphModule, examples: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    compile_part = functools.partial(CompiledGraph, options=options)
+    backend = private.aot_autograd(lambda graph, _examples: compile_supported(graph, compile_part), decompositions())
+    return backend(module, examples)

@@ -1,10 +1,14 @@
-"""Writes StableHLO text. A Value's operators broadcast as NumPy's do, and never promote."""
+"""Writes StableHLO text. A Value's operators broadcast as NumPy's do, and never promote.
+
+A shape may hold symbolic sizes. Its type then has `?` for them, and ops that spell out sizes take their dynamic forms.
+"""
 
 from __future__ import annotations
 
 import functools
 import json
 import math
+import operator
 import struct
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
@@ -12,8 +16,21 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 import torch
 
 from canter._torch.errors import DataDependentError, UnsupportedError
+from canter._torch.sizes import (
+    Dim,
+    Factor,
+    Size,
+    SymbolicSizeError,
+    bounds,
+    is_static,
+    is_symbol,
+    maximum,
+    same,
+    same_shape,
+    symbols_in,
+)
 
-Shape: TypeAlias = tuple[int, ...]
+Shape: TypeAlias = tuple[Any, ...]  # Of Dims. A rule that is not written for a Size may take them for ints.
 Number: TypeAlias = bool | int | float | complex
 
 ELEMENTS = {
@@ -51,12 +68,12 @@ class Type(NamedTuple):
 def _spell(shape: Shape, dtype: torch.dtype) -> str:
     if dtype not in ELEMENTS:
         raise UnsupportedError(f"StableHLO has no type for {dtype}")
-    return f"tensor<{''.join(f'{size}x' for size in shape)}{ELEMENTS[dtype]}>"
+    return f"tensor<{''.join('?x' if isinstance(size, Size) else f'{size}x' for size in shape)}{ELEMENTS[dtype]}>"
 
 
 def ints(values: Iterable[int]) -> str:
     """An attribute that holds a list of integers."""
-    text = ", ".join(map(str, values))
+    text = ", ".join(map(str, map(operator.index, values)))
     return f"array<i64: {text}>" if text else "array<i64>"
 
 
@@ -68,7 +85,7 @@ def record(kind: str, **fields: Iterable[int] | int) -> str:
 
 def pairs(values: Sequence[tuple[int, int]]) -> str:
     """The padding attribute of an op with windows."""
-    return f"dense<{[list(pair) for pair in values]}> : tensor<{len(values)}x2xi64>"
+    return f"dense<{[list(map(operator.index, pair)) for pair in values]}> : tensor<{len(values)}x2xi64>"
 
 
 def broadcast_shape(shapes: Iterable[Shape]) -> Shape:
@@ -76,7 +93,7 @@ def broadcast_shape(shapes: Iterable[Shape]) -> Shape:
     for shape in shapes:
         rank = max(len(result), len(shape))
         aligned = zip((1,) * (rank - len(result)) + result, (1,) * (rank - len(shape)) + shape, strict=True)
-        result = tuple(b if a == 1 else a for a, b in aligned)
+        result = tuple(b if same(a, 1) else a for a, b in aligned)
     return result
 
 
@@ -117,7 +134,7 @@ class Value:
         return len(self.shape)
 
     @property
-    def size(self) -> int:
+    def size(self) -> Any:
         return math.prod(self.shape)
 
     def __bool__(self) -> NoReturn:
@@ -171,15 +188,19 @@ class Value:
 
     def reshape(self, shape: Iterable[int]) -> Value:
         shape = tuple(shape)
-        return self if shape == self.shape else self.builder.op("reshape", [self], shape, self.dtype)
+        return self if same_shape(shape, self.shape) else self.builder.shaped("reshape", [self], shape, self.dtype)
 
     def expand(self, shape: Iterable[int], axes: Iterable[int] | None = None) -> Value:
         """Broadcasts. `axes` are where this value's go, by default last."""
         shape = tuple(shape)
-        if shape == self.shape:
+        if same_shape(shape, self.shape):
             return self
-        axes = range(len(shape) - self.rank, len(shape)) if axes is None else axes
-        return self.builder.op("broadcast_in_dim", [self], shape, self.dtype, f"broadcast_dimensions = {ints(axes)}")
+        axes = list(range(len(shape) - self.rank, len(shape)) if axes is None else axes)
+        for size, axis in () if is_static(shape + self.shape) else zip(self.shape, axes, strict=True):
+            if not same(size, 1) and not same(size, shape[axis]):
+                raise SymbolicSizeError(f"{size} may or may not be broadcast to {shape[axis]}")
+        attributes = f"broadcast_dimensions = {ints(axes)}"
+        return self.builder.shaped("broadcast_in_dim", [self], shape, self.dtype, attributes)
 
     def permute(self, order: Iterable[int]) -> Value:
         order = list(order)
@@ -189,10 +210,15 @@ class Value:
         return self.builder.op("transpose", [self], shape, self.dtype, f"permutation = {ints(order)}")
 
     def slice(self, axis: int, start: int, stop: int, step: int = 1) -> Value:
-        if (start, stop, step) == (0, self.shape[axis], 1):
+        if same_shape((start, stop, step), (0, self.shape[axis], 1)):
             return self
         starts, stops, steps, shape = [0] * self.rank, list(self.shape), [1] * self.rank, list(self.shape)
-        starts[axis], stops[axis], steps[axis], shape[axis] = start, stop, step, len(range(start, stop, step))
+        starts[axis], stops[axis], steps[axis] = start, stop, step
+        shape[axis] = (stop - start + step - 1) // step
+        if not is_static(starts + stops + steps):
+            lists = map(self.builder.sizes, (starts, stops, steps))
+            return self.builder.op("real_dynamic_slice", [self, *lists], tuple(shape), self.dtype)
+        shape[axis] = max(shape[axis], 0)
         attributes = f"start_indices = {ints(starts)}, limit_indices = {ints(stops)}, strides = {ints(steps)}"
         return self.builder.op("slice", [self], tuple(shape), self.dtype, attributes)
 
@@ -204,12 +230,16 @@ class Value:
         low, high = ([edges.get(axis, (0, 0))[side] for axis in range(self.rank)] for side in (0, 1))
         inner = [(gaps or {}).get(axis, 0) for axis in range(self.rank)]
         shape = tuple(
-            a + n + max(n - 1, 0) * gap + b for a, n, gap, b in zip(low, self.shape, inner, high, strict=True)
+            a + n + maximum(n - 1, 0) * gap + b for a, n, gap, b in zip(low, self.shape, inner, high, strict=True)
         )
+        operands = [self, self.builder.value(fill, self.dtype)]
+        if not is_static(low + high + inner):
+            lists = map(self.builder.sizes, (low, high, inner))
+            return self.builder.op("dynamic_pad", [*operands, *lists], shape, self.dtype)
         attributes = (
             f"edge_padding_low = {ints(low)}, edge_padding_high = {ints(high)}, interior_padding = {ints(inner)}"
         )
-        return self.builder.op("pad", [self, self.builder.value(fill, self.dtype)], shape, self.dtype, attributes)
+        return self.builder.op("pad", operands, shape, self.dtype, attributes)
 
 
 Operand: TypeAlias = Value | Number
@@ -222,6 +252,8 @@ class Builder:
         self.parameters: list[Value] = []
         self._lines: list[str] = []
         self._known: dict[str, list[Value]] = {}
+        self._carriers: dict[str, tuple[Value, int]] = {}  # For each symbol, a parameter and its axis of that size.
+        self._functions: list[str] = []
         self._count = 0
         self._places: dict[tuple[str, int], str] = {}
         self._place = ""
@@ -234,9 +266,57 @@ class Builder:
         """Gives the ops that follow a source location."""
         self._place = f" loc({self._places.setdefault((file, line), f'#loc{len(self._places)}')})"
 
-    def parameter(self, shape: Iterable[int], dtype: torch.dtype) -> Value:
-        self.parameters.append(Value(self, f"%arg{len(self.parameters)}", tuple(shape), dtype))
-        return self.parameters[-1]
+    def parameter(self, shape: Iterable[Dim], dtype: torch.dtype) -> Value:
+        parameter = Value(self, f"%arg{len(self.parameters)}", tuple(shape), dtype)
+        self.parameters.append(parameter)
+        for axis, size in enumerate(parameter.shape):
+            if is_symbol(size):
+                self._carriers.setdefault(str(size), (parameter, axis))
+        return parameter
+
+    def _carrier(self, symbol: Factor) -> tuple[Value, int]:
+        """A symbol that is no parameter's size gets an empty parameter of its own."""
+        if symbol.text not in self._carriers:
+            self.parameter((Size({(symbol,): 1}), 0), torch.int8)
+        return self._carriers[symbol.text]
+
+    def _factor(self, factor: Factor) -> Value:
+        if not factor.function:
+            parameter, axis = self._carrier(factor)
+            size = self.op("get_dimension_size", [parameter], (), torch.int32, f"dimension = {axis} : i64")
+            return size.to(torch.int64)
+        a, b = (self.value(x, torch.int64) for x in factor.operands)
+        if factor.function in ("min", "max"):
+            return a.minimum(b) if factor.function == "min" else a.maximum(b)
+        if bounds(factor.operands[0])[0] >= 0:
+            return a % b if factor.function == "%" else a / b
+        rest = (a % b + b) % b  # StableHLO rounds to zero, and Python down.
+        return rest if factor.function == "%" else (a - rest) / b
+
+    def _size(self, size: Size) -> Value:
+        if size.text not in self._known:
+            terms = []
+            for product, coefficient in size.terms.items():
+                scale = [self.value(coefficient, torch.int64)] if coefficient != 1 or not product else []
+                terms.append(functools.reduce(Value.__mul__, [*map(self._factor, product), *scale]))
+            self._known[size.text] = [functools.reduce(Value.__add__, terms)]
+        return self._known[size.text][0]
+
+    def sizes(self, sizes: Sequence[Dim | Value]) -> Value:
+        """A list of sizes, as the operand of a dynamic op."""
+        key = str([x.name if isinstance(x, Value) else x for x in sizes])
+        if key not in self._known:
+            parts = [self.value(x, torch.int64).reshape((1,)) for x in sizes]
+            self._known[key] = self.ops("concatenate", parts, [Type((len(parts),), torch.int64)], "dimension = 0 : i64")
+        return self._known[key][0]
+
+    def shaped(
+        self, name: str, operands: Sequence[Value], shape: Shape, dtype: torch.dtype, attributes: str = ""
+    ) -> Value:
+        """An op whose operands do not decide its shape."""
+        if is_static(shape):
+            return self.op(name, operands, shape, dtype, attributes)
+        return self.op(f"dynamic_{name}", [*operands, self.sizes(shape)], shape, dtype, attributes)
 
     def ops(
         self, name: str, operands: Sequence[Value], types: Sequence[Type], attributes: str = "", regions: str = ""
@@ -275,10 +355,21 @@ class Builder:
         finally:
             self._lines, self._known = outer
 
-    def value(self, x: Operand, dtype: torch.dtype) -> Value:
+    def function(self, types: Sequence[Type], body: Callable[..., Sequence[Value]]) -> str:
+        """Adds a private function of scalars, whose one result has the first type. Returns its symbol."""
+        name, region = f"@function{len(self._functions)}", self.region(types, body)
+        _, heading, *lines, ending, _ = region.split("\n")
+        signature = f"{heading.removeprefix('^bb0').removesuffix(':')} -> {_spell(*types[0])}"
+        ending = ending.replace("stablehlo.return", "func.return")
+        self._functions.append("\n".join([f"func.func private {name}{signature} {{", *lines, ending, "}"]))
+        return name
+
+    def value(self, x: Operand | Size, dtype: torch.dtype) -> Value:
         """Converts a value, or makes a scalar of a number. Integers wrap, as in PyTorch."""
         if isinstance(x, Value):
             return x.to(dtype)
+        if isinstance(x, Size):
+            return self._size(x).to(dtype)
         if dtype == torch.bool:
             text = "true" if x else "false"
         elif dtype.is_complex:
@@ -306,7 +397,7 @@ class Builder:
         )
 
     def iota(self, shape: Iterable[int], axis: int = 0, dtype: torch.dtype = torch.int32) -> Value:
-        return self.op("iota", [], tuple(shape), dtype, f"iota_dimension = {axis} : i64")
+        return self.shaped("iota", [], tuple(shape), dtype, f"iota_dimension = {axis} : i64")
 
     def align(self, *operands: Operand) -> list[Value]:
         """Broadcasts to one shape. Numbers take the type of the first value."""
@@ -325,6 +416,8 @@ class Builder:
 
         The parameters in `variables` become globals, and the results that replace them are stored there.
         """
+        for symbol in symbols_in(size for x in self.parameters for size in x.shape).values():
+            self._carrier(symbol)
         stored = {place: x for place, x in (donors or {}).items() if x in variables}
         aliases = {x: f" {{tf.aliasing_output = {place} : i32}}" for place, x in (donors or {}).items()}
         passed = [f"{x.name}: {_spell(*x.type)}{aliases.get(x, '')}" for x in self.parameters if x not in variables]
@@ -341,7 +434,9 @@ class Builder:
                     for k, x in stored.items()
                 ),
                 _terminator("func.return", returned),
-                "}\n",
+                "}",
+                *self._functions,
+                "",
             ]
         )
 

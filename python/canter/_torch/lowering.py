@@ -1,4 +1,4 @@
-"""Walks an FX graph of ATen ops at one set of sizes, and has each op's rule write its StableHLO."""
+"""Walks an FX graph of ATen ops at fixed or symbolic sizes, and has each op's rule write its StableHLO."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ from typing import Any, TypeVar
 import torch
 from torch.fx import GraphModule, Node, map_arg
 
+from canter._torch import formulas, private
 from canter._torch.arrays import reduce
 from canter._torch.errors import DataDependentError, UnsupportedError, describe, refusal, source_of
 from canter._torch.hlo import Builder, Operand, Shape, Value
+from canter._torch.sizes import Size, is_static
 
 aten = torch.ops.aten
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -31,10 +33,10 @@ SCALAR_TYPES = {
 
 def overloads(target: Any) -> list[Any]:
     """An op stands for itself, and a packet such as aten.add for its functional overloads on tensors."""
-    if not isinstance(target, torch._ops.OpOverloadPacket):
+    if not isinstance(target, private.OpOverloadPacket):
         return [target]
     known = (getattr(target, name) for name in target.overloads())
-    return [op for op in known if torch._C._dispatch_has_kernel(op.name()) and not op._schema.is_mutable]
+    return [op for op in known if private.has_kernel(op) and not private.schema(op).is_mutable]
 
 
 def lowers(*targets: Any, runtime_integers: bool = False) -> Callable[[Rule], Rule]:
@@ -105,21 +107,30 @@ class Lowering:
             elif node.op == "call_function":
                 self.values[node] = self._lower(node)
         self.depth -= 1
-        return list(self.read(torch.utils._pytree.tree_leaves(module.graph.output_node().args[0])))
+        return list(self.read(private.tree_leaves(module.graph.output_node().args[0])))
 
     def read(self, arguments: Any) -> Any:
         return map_arg(arguments, self.values.__getitem__)
 
-    def concrete(self, size: Any) -> int:
-        """A traced size or stride, which may be a formula, for this call."""
-        if isinstance(size, int):
+    def symbolic(self, size: Any) -> Any:
+        """An input's traced size, whose symbols are left open until the program runs."""
+        if isinstance(size, torch.SymInt):
+            for symbol in size.node.expr.free_symbols - self._sizes.keys():
+                self._sizes[symbol] = formulas.symbol_for(size, symbol)
+        return self.concrete(size)
+
+    def concrete(self, size: Any) -> Any:
+        """A traced size or stride, which may be a formula, as an int. It is a Size if its symbols were left open."""
+        if not isinstance(size, torch.SymInt):
             return size
         formula = size.node.expr
         if formula not in self._sizes:
             if not self._knows(formula):
                 raise DataDependentError
-            self._sizes[formula] = formula.subs({symbol: self._sizes[symbol] for symbol in formula.free_symbols})
-        return int(self._sizes[formula])
+            known = {symbol: self._sizes[symbol] for symbol in formula.free_symbols}
+            is_number = is_static(known.values())
+            self._sizes[formula] = int(formula.subs(known)) if is_number else formulas.translate(formula, known)
+        return self._sizes[formula]
 
     def strides(self, node: Node) -> Shape:
         """The strides that eager PyTorch would give the node's result."""
@@ -133,7 +144,7 @@ class Lowering:
             if isinstance(actual, torch.Tensor):
                 for pair in zip(*((*x.stride(), x.storage_offset()) for x in (traced, actual)), strict=True):
                     self.learn_sizes(*pair)
-        elif isinstance(traced, torch.SymInt) and isinstance(actual, int) and not self._knows(traced.node.expr):
+        elif isinstance(traced, torch.SymInt) and isinstance(actual, int | Size) and not self._knows(traced.node.expr):
             self._sizes[traced.node.expr] = actual
 
     def _knows(self, formula: Any) -> bool:
@@ -151,7 +162,7 @@ class Lowering:
 
     def apply(self, op: Op, target: Any, given: Sequence[Any], named: Mapping[str, Any]) -> Any:
         rule = find_rule(target, self.rules)
-        if isinstance(target, torch._ops.OpOverload):
+        if isinstance(target, private.OpOverload):
             defaults, plain = _signature(target)
             given = [*given, *(named.get(name, default) for name, default in defaults[len(given) :])]
             for place in () if target in TAKES_RUNTIME_INTEGERS else plain:
@@ -176,7 +187,7 @@ class Lowering:
 @functools.cache
 def _signature(op: Any) -> tuple[list[tuple[str, Any]], list[int]]:
     """The names and defaults of an op's arguments, and the places of those that are neither tensors nor Scalars."""
-    arguments = op._schema.arguments
+    arguments = private.schema(op).arguments
     plain = [place for place, a in enumerate(arguments) if not any(k in str(a.type) for k in ("Tensor", "number"))]
     return [(a.name, a.default_value) for a in arguments], plain
 

@@ -14,10 +14,18 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from canter import _native
+from canter._torch import private
 
 
 def is_on_gpu(options: Mapping[str, Any]) -> bool:
     return options.get("device") not in (None, "cpu")
+
+
+def weights_among(arguments: Sequence[Any], options: Mapping[str, Any]) -> set[int]:
+    """The places of the arguments that may stay on the device."""
+    if not (options.get("frozen_weights") and is_on_gpu(options)):
+        return set()
+    return {place for place, x in enumerate(arguments) if isinstance(x, torch.nn.Parameter)}
 
 
 class _Copy:
@@ -29,7 +37,7 @@ class _Copy:
 
     def current(self, tensor: torch.Tensor, program: _native.Program, name: str) -> _native.Buffer:
         """Sends the tensor if it has changed. It goes to a new buffer, since a call may be reading the old one."""
-        version = 0 if tensor.is_inference() else tensor._version
+        version = 0 if tensor.is_inference() else private.version(tensor)
         mark = (weakref.ref(tensor.untyped_storage()), tensor.data_ptr(), version, program.variables[name].spec)
         if self._buffer is None or mark != self._mark:
             self._buffer = None  # Makes room first.
@@ -46,7 +54,7 @@ class Resident:
         self._program, self._device = _native.compile(text, options), options["device"]
         self._held = WeakIdKeyDictionary()  # The _Copy of each tensor that this program has been given.
 
-    def bind(self, tensors: Mapping[str, torch.Tensor]) -> Callable[[Sequence[int], Sequence[int]], None]:
+    def bind(self, tensors: Mapping[str, torch.Tensor]) -> Callable[..., None]:
         """The program with these as its variables, to call with the addresses of its arguments and of its results.
 
         What it stores in a variable goes to the device's copy, where other programs see it, and not to the tensor.

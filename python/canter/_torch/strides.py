@@ -5,12 +5,14 @@ from collections.abc import Sequence
 
 from canter._torch.arrays import flatten, index_type, inverse, take
 from canter._torch.hlo import Builder, Shape, Value
+from canter._torch.sizes import bounds, same
 
 
 def memory_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
     """The axes from the outermost to the innermost. Those whose stride means nothing stay where they are."""
-    moving = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis] > 0]
-    ordered = iter(sorted(moving, key=lambda axis: -strides[axis]))
+    moving = [axis for axis, size in enumerate(shape) if bounds(size)[1] > 1 and not same(strides[axis], 0)]
+    # Symbolic strides that nest are in the same order at all sizes, so also at the greatest.
+    ordered = iter(sorted(moving, key=lambda axis: -bounds(strides[axis])[1]))
     return [next(ordered) if axis in moving else axis for axis in range(len(shape))]
 
 
@@ -20,9 +22,10 @@ def dense_strides(shape: Sequence[int], order: Sequence[int]) -> Shape:
 
 
 def is_dense(shape: Sequence[int], strides: Sequence[int]) -> bool:
-    """Whether the elements fill their memory, each place once."""
+    """Whether the elements fill their memory, each place once, whatever values any symbols have."""
     wanted = dense_strides(shape, memory_order(shape, strides))
-    return 0 in shape or all(size == 1 or a == b for size, a, b in zip(shape, strides, wanted, strict=True))
+    is_empty = any(same(size, 0) for size in shape)
+    return is_empty or all(same(size, 1) or same(a, b) for size, a, b in zip(shape, strides, wanted, strict=True))
 
 
 def span(shape: Sequence[int], strides: Sequence[int]) -> int:

@@ -10,11 +10,9 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
-from torch._export.utils import _compiling_state_context
-from torch._subclasses import FakeTensorMode
 from torch.fx import Graph, Node
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from canter._torch import private
 from canter._torch.decompositions import decompositions
 from canter._torch.hlo import Type
 from canter._torch.lowering import RULES, aten
@@ -24,12 +22,12 @@ class _Traced(torch.Tensor):
     """A tensor without data, which stands for a node."""
 
     node: Node
-    __torch_function__ = torch._C._disabled_torch_function_impl
+    __torch_function__ = private.no_torch_function
 
     @staticmethod
     def __new__(cls: Any, node: Node, like: torch.Tensor) -> Any:
         layout = like.shape, like.stride(), like.storage_offset()
-        self = torch.Tensor._make_wrapper_subclass(cls, *layout, dtype=like.dtype, device="cpu")
+        self = private.make_wrapper_subclass(cls, *layout, dtype=like.dtype, device="cpu")
         self.node, node.meta["val"] = node, like
         return self
 
@@ -50,12 +48,12 @@ def _signature(x: Any) -> tuple[Any, ...]:
     return (x.shape, x.stride(), x.storage_offset(), x.dtype) if isinstance(x, torch.Tensor) else (type(x), x)
 
 
-class _Recorder(TorchDispatchMode):
+class _Recorder(private.TorchDispatchMode):
     def __init__(self, *, sources: bool) -> None:
         super().__init__()
         self.module = torch.nn.Module()
         self.module.graph = self.graph = Graph()
-        self.fakes = FakeTensorMode(allow_non_fake_inputs=True)
+        self.fakes = private.FakeTensorMode(allow_non_fake_inputs=True)
         self._sources = sources
         self._results: dict[Hashable, Any] = {}
 
@@ -97,25 +95,17 @@ class _Recorder(TorchDispatchMode):
         return type(results)(None if x is None else _Traced(item, x) for item, x in zip(items, results, strict=True))
 
 
-def _unwrap(x: torch.Tensor) -> torch.Tensor:
-    torch._sync(x)
-    return torch._from_functional_tensor(x) if torch._is_functional_tensor(x) else x
-
-
 def _functionalize(function: Callable[..., Any]) -> Callable[..., Any]:
     """As torch.func.functionalize, which refuses the autograd functions that some models define."""
 
     def functional(*inputs: torch.Tensor) -> Any:
-        wrapped = [torch._to_functional_tensor(x) for x in inputs]
-        torch._enable_functionalization(reapply_views=True)
-        try:
+        wrapped = [private.to_functional(x) for x in inputs]
+        with private.functionalization():
             results = function(*wrapped)
-        finally:
-            torch._disable_functionalization()
-        for old, new in zip(inputs, map(_unwrap, wrapped), strict=True):
+        for old, new in zip(inputs, map(private.from_functional, wrapped), strict=True):
             if new is not old:
                 old.copy_(new)
-        return _each(_unwrap, results)
+        return _each(private.from_functional, results)
 
     return functional
 
@@ -126,7 +116,7 @@ def trace(function: Callable[..., Any], inputs: Sequence[Type], *, sources: bool
     with recorder.fakes:
         examples = [torch.empty(shape, dtype=dtype) for shape, dtype in inputs]
     traced = [_Traced(recorder.graph.placeholder("x"), example) for example in examples]
-    with _compiling_state_context(), recorder:  # The first tells models not to look at their tensors' contents.
+    with private.compiling(), recorder:  # The first tells models not to look at their tensors' contents.
         results = _functionalize(function)(*traced)
     recorder.graph.output(_each(recorder.node_of, results))
     return recorder.module

@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch._higher_order_ops import cond, while_loop  # noqa: F401  (They register the ops.)
 from torch.fx import GraphModule
 
 from canter._torch.hlo import Operand, Type, Value
 from canter._torch.lowering import Op, lowers
+from canter._torch.private import cond_op, while_loop_op
+from canter._torch.sizes import Size, SymbolicSizeError, is_static, same_shape
 
 
 def _as_values(op: Op, operands: Sequence[Any]) -> list[Value]:
+    operands = [op.builder.value(x, torch.int64) if isinstance(x, Size) else x for x in operands]
     return [x if isinstance(x, Value) else op.builder.constant(x) for x in operands]
 
 
@@ -21,7 +23,7 @@ def _run(op: Op, module: GraphModule, status: Value, inputs: Sequence[Any]) -> l
     return [op.lowering.status, *results]
 
 
-@lowers(torch.ops.higher_order.cond)
+@lowers(cond_op)
 def branch(op: Op, condition: Operand, if_true: GraphModule, if_false: GraphModule, inputs: Sequence[Any]) -> list[Any]:
     if not isinstance(condition, Value):
         return op.lowering.run(if_true if condition else if_false, inputs)
@@ -29,6 +31,11 @@ def branch(op: Op, condition: Operand, if_true: GraphModule, if_false: GraphModu
 
     def side(module: GraphModule) -> list[Value]:
         results = _run(op, module, status, inputs)
+        if any(
+            not is_static(a.shape + b.shape) and not same_shape(a.shape, b.shape)
+            for a, b in zip(types, results, strict=False)
+        ):
+            raise SymbolicSizeError("the branches' shapes differ")
         types[:] = [x.type for x in results]
         return results
 
@@ -37,7 +44,7 @@ def branch(op: Op, condition: Operand, if_true: GraphModule, if_false: GraphModu
     return results
 
 
-@lowers(torch.ops.higher_order.while_loop)
+@lowers(while_loop_op)
 def loop(op: Op, test: GraphModule, body: GraphModule, carried: Sequence[Any], constant: Sequence[Any]) -> list[Value]:
     start = [op.lowering.status, *_as_values(op, carried)]
     types = [x.type for x in start]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from canter._torch.arrays import conjugate, reduce, widen, working_type
+from canter._torch.arrays import conjugate, far_padding, reduce, widen, working_type
 from canter._torch.hlo import Shape, Value, ints, pairs
 from canter._torch.lowering import Op, aten, lowers
 
@@ -65,8 +65,8 @@ def _convolve(
         return x.builder.value(0, working_type(x.dtype)).expand(shape)
     padding = []
     for k, low in enumerate(before):
-        needed = (shape[k + 2] - 1) * strides[k] + (window.shape[k + 2] - 1) * dilations[k] + 1
-        padding.append((low, needed - low - ((x.shape[k + 2] - 1) * spread[k] + 1)))
+        length, reach = (x.shape[k + 2] - 1) * spread[k] + 1, (window.shape[k + 2] - 1) * dilations[k] + 1
+        padding.append((low, far_padding(length, low, reach, strides[k], shape[k + 2])))
     spatial = "".join(f", {k}" for k in range(len(before)))
     attributes = (
         f"dimension_numbers = #stablehlo.conv<[{roles[0]}{spatial}]x[{roles[1]}{spatial}]->[{roles[2]}{spatial}]>, "

@@ -9,6 +9,7 @@ import torch
 from canter._torch.errors import UnsupportedError
 from canter._torch.hlo import Builder, Operand, Value
 from canter._torch.lowering import Op, aten, lowers
+from canter._torch.sizes import Size, is_static
 
 UNINITIALISED = (aten.empty, aten.empty_like, aten.empty_strided, aten.empty_permuted, aten.new_empty)
 lowers(*UNINITIALISED, aten.new_empty_strided, aten.zeros, aten.zeros_like, aten.new_zeros)(lambda op, *_: op.full(0))
@@ -43,9 +44,10 @@ def _range_without_f64(builder: Builder, start: float, step: float, length: int)
 @lowers(aten.arange.start_step)
 def arange(op: Op, start: Operand, _end: Operand, step: Operand, *_: Any) -> Value:
     is_narrow_float = op.dtype.is_floating_point and op.dtype != torch.float64
-    if is_narrow_float and isinstance(start, int | float) and isinstance(step, int | float):
+    if is_narrow_float and is_static(op.shape) and isinstance(start, int | float) and isinstance(step, int | float):
         return _range_without_f64(op.builder, float(start), float(step), op.shape[0])
-    exact = torch.float64 if op.dtype.is_floating_point else torch.int64
+    is_whole = isinstance(start, int | Size) and isinstance(step, int | Size)
+    exact = torch.float64 if op.dtype.is_floating_point and not is_whole else torch.int64
     return op.builder.iota(op.shape, 0, exact) * op.builder.value(step, exact) + op.builder.value(start, exact)
 
 

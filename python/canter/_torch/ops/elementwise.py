@@ -10,6 +10,7 @@ import torch
 from canter._torch.arrays import conjugate, make_complex, widen, working_type
 from canter._torch.hlo import Operand, Value
 from canter._torch.lowering import Op, aten, lowers
+from canter._torch.sizes import Size
 
 
 def promote(op: Op, x: Operand) -> Value:
@@ -66,9 +67,13 @@ COMPARISONS = {name: name.upper() for name in ("eq", "ne", "lt", "le", "gt", "ge
 LOGIC = {aten.logical_and: operator.and_, aten.logical_or: operator.or_, aten.logical_xor: operator.xor}
 
 
+def _sample(x: Operand) -> Any:
+    """Something that PyTorch promotes as it does the operand."""
+    return torch.empty([1] * min(x.rank, 1), dtype=x.dtype) if isinstance(x, Value) else 0 if isinstance(x, Size) else x
+
+
 def compare(op: Op, direction: str, x: Operand, y: Operand) -> Value:
-    samples = (torch.empty([1] * min(z.rank, 1), dtype=z.dtype) if isinstance(z, Value) else z for z in (x, y))
-    dtype = torch.result_type(*samples)
+    dtype = torch.result_type(_sample(x), _sample(y))
     return op.builder.value(x, dtype).compare(direction, op.builder.value(y, dtype))
 
 

@@ -10,6 +10,7 @@ from canter._torch.arrays import Selection, at_least_1d, axis_of, flatten, widen
 from canter._torch.errors import DataDependentError
 from canter._torch.hlo import Operand, Value
 from canter._torch.lowering import Op, aten, lowers
+from canter._torch.sizes import Size
 
 COMBINERS = {"sum": "add", "add": "add", "mean": "add", "prod": "multiply", "multiply": "multiply"} | {
     "amax": "maximum",
@@ -18,7 +19,8 @@ COMBINERS = {"sum": "add", "add": "add", "mean": "add", "prod": "multiply", "mul
 
 
 def checked(op: Op, index: Value, length: int) -> Value:
-    op.require((index >= 0) & (index < length), IndexError, f"index out of range for a dimension of size {length}")
+    dimension = "its dimension" if isinstance(length, Size) else f"a dimension of size {length}"
+    op.require((index >= 0) & (index < length), IndexError, f"index out of range for {dimension}")
     return index
 
 

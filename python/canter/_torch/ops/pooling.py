@@ -25,8 +25,9 @@ def _window_attributes(
 ) -> str:
     ones = [1] * (x.rank - count)
     sizes, steps, dilations = (ones + per_axis(values, count) for values in (size, step or size, dilation))
+    reaches = [(size - 1) * dilation + 1 for size, dilation in zip(sizes, dilations, strict=True)]
     edges = [
-        (low, max((outputs - 1) * steps[axis] + (sizes[axis] - 1) * dilations[axis] + 1 - low - x.shape[axis], 0))
+        (low, max(arrays.far_padding(x.shape[axis], low, reaches[axis], steps[axis], outputs), 0))
         for axis, (outputs, low) in enumerate(zip(shape, [0] * len(ones) + per_axis(padding, count), strict=True))
     ]
     return arrays.window_attributes(sizes, steps, dilations, edges)

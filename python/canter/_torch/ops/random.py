@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch._prims.rng_prims import run_and_save_rng_state, run_with_rng_state
-from torch._subclasses import FakeTensorMode
 
 from canter._torch.arrays import flatten, widen
 from canter._torch.errors import UnsupportedError
 from canter._torch.hlo import Operand, Type, Value
 from canter._torch.lowering import Op, aten, lowers
 from canter._torch.ops.reductions import sort
+from canter._torch.private import FakeTensorMode, run_and_save_rng_state, run_with_rng_state
 
 
 def _state(op: Op) -> Value:
@@ -28,7 +27,7 @@ def _state(op: Op) -> Value:
 
 def _bits(op: Op, dtype: torch.dtype) -> Value:
     state = _state(op)
-    types = [state.type, Type(op.shape, dtype)]
+    types = [state.type, Type(tuple(map(int, op.shape)), dtype)]
     attributes = "rng_algorithm = #stablehlo<rng_algorithm PHILOX>"
     op.lowering.generator, bits = op.builder.ops("rng_bit_generator", [state], types, attributes)
     return bits

@@ -11,6 +11,7 @@ from canter._torch.arrays import at_least_1d, axis_of, reduce, widen
 from canter._torch.hlo import Type, Value
 from canter._torch.lowering import Op, aten, lowers
 from canter._torch.ops.elementwise import magnitude
+from canter._torch.sizes import maximum
 
 Dims = Sequence[int] | int | None
 
@@ -63,7 +64,8 @@ def variance_and_mean(op: Op, x: Value, dims: Dims, correction: float | None, _k
     axes, x = axes_of(x, dims), widen(x)
     centre = mean(x, axes)
     distance = magnitude(x - centre) if x.dtype.is_complex else x - centre
-    freedom = max(math.prod(x.shape[axis] for axis in axes) - (1 if correction is None else float(correction)), 0)
+    lost = 1 if correction is None else correction if isinstance(correction, int) else float(correction)
+    freedom = maximum(math.prod(x.shape[axis] for axis in axes) - lost, 0)
     return [(reduce(distance * distance, "add", axes) / freedom).reshape(op.shape), centre.reshape(op.shape)]
 
 
@@ -126,7 +128,7 @@ def top_k(op: Op, x: Value, count: int, dim: int, largest: bool, _sorted: bool) 
         return [y.slice(axis, 0, count).reshape(op.shape) for y in sort(x, axis, largest)]
     rows = arrays.move_axes(x.ne(x).where(math.nan, x) if x.dtype.is_floating_point else x, [axis], x.rank - 1)
     types = [Type((*rows.shape[:-1], count), dtype) for dtype in (x.dtype, torch.int32)]
-    results = op.builder.ops("chlo.top_k", [rows], types, f"k = {count} : i64")
+    results = op.builder.ops("chlo.top_k", [rows], types, f"k = {int(count)} : i64")
     return [arrays.move_axes(y, [x.rank - 1], axis).reshape(op.shape) for y in results]
 
 

@@ -7,10 +7,12 @@ from typing import Any
 
 import torch
 
+from canter._torch import private
 from canter._torch.errors import DataDependentError
 from canter._torch.hlo import Value
 from canter._torch.lowering import RULES, Op, aten, lowers
 from canter._torch.ops import elementwise
+from canter._torch.sizes import Size, is_static
 
 # What each function becomes when an operand is known only when the program runs.
 ON_VALUES = {
@@ -33,16 +35,25 @@ ON_VALUES = {
     torch.sym_not: aten.logical_not.default,
     torch.sym_ite: aten.where.self,
     **{getattr(operator, name): getattr(aten, name).Tensor for name in elementwise.COMPARISONS},
-    **{getattr(torch, f"_sym_{name}"): getattr(aten, name).default for name in ("sqrt", "cos", "sin", "tanh", "log2")},
+    **{private.symbolic_function(name): getattr(aten, name).default for name in ("sqrt", "cos", "sin", "tanh", "log2")},
 }
 CONVERSIONS = (torch.sym_float, torch.sym_int, math.trunc, operator.pos)
 ONLY_ON_NUMBERS = (math.ceil, math.floor, round, max, min, torch.sym_sum)
 
 
+def traced_scalar() -> None:
+    """As a node's target, it stands for the formula that the node was traced as."""
+
+
 def evaluate(op: Op, *operands: Any) -> Any:
     function: Callable[..., Any] = op.node.target
-    if not any(isinstance(x, Value) for x in torch.utils._pytree.tree_leaves(operands)):
-        return function(*operands)
+    leaves = private.tree_leaves(operands)
+    if not any(isinstance(x, Value) for x in leaves):
+        if is_static(leaves):
+            return function(*operands)
+        if isinstance(op.results, int | torch.SymInt) and not isinstance(op.results, bool):
+            return op.lowering.concrete(op.results)
+    operands = tuple(op.builder.value(x, torch.int64) if isinstance(x, Size) else x for x in operands)
     if function in CONVERSIONS:
         return operands[0].to(op.dtype)
     if function not in ON_VALUES:
@@ -55,7 +66,9 @@ lowers(operator.getitem)(lambda _, results, place: results[place])
 lowers(aten._local_scalar_dense)(lambda op, x: x.reshape(()).to(op.dtype))
 lowers(aten.sym_size.int)(lambda _, x, dim: x.shape[dim])
 lowers(aten.sym_numel.default)(lambda _, x: x.size)
-lowers(aten.sym_stride.int, aten.sym_storage_offset.default)(lambda op, *_: op.lowering.concrete(op.traced()))
+lowers(traced_scalar, aten.sym_stride.int, aten.sym_storage_offset.default)(
+    lambda op, *_: op.lowering.concrete(op.traced())
+)
 lowers(
     aten._assert_tensor_metadata, aten.sym_constrain_range, aten.sym_constrain_range_for_size, runtime_integers=True
 )(lambda *_: None)

@@ -12,6 +12,7 @@ from canter._torch.arrays import axis_of, replaced
 from canter._torch.errors import UnsupportedError
 from canter._torch.hlo import Operand, Value
 from canter._torch.lowering import Op, aten, base_of, lowers
+from canter._torch.sizes import bounds, maximum, minimum, same
 
 lowers(aten.alias, aten.detach, aten.lift_fresh, torch.ops.prims.view_of)(lambda _, x: x)
 lowers(aten.view.default, aten._unsafe_view, aten.squeeze, aten.unsqueeze)(lambda op, x, *_: x.reshape(op.shape))
@@ -48,16 +49,23 @@ def transpose(_: Op, x: Value, first: int, second: int) -> Value:
     return x.permute(swap.get(axis, axis) for axis in range(x.rank))
 
 
-def _position(index: Operand | None, length: int) -> Any:
-    if isinstance(index, Value):
-        return (index < 0).where(index + length, index)
-    return slice(index, None).indices(length)[0]
+def _position(op: Op, index: Any, length: int) -> Any:
+    """Where a Python index points: a size if its sign is known, and otherwise a Value."""
+    if index is None:
+        return 0
+    if not isinstance(index, Value):
+        low, high = bounds(index)
+        if low >= 0 or high < 0:
+            return minimum(index, length) if low >= 0 else maximum(index + length, 0)
+        index = op.builder.value(index, torch.int64)
+    return (index < 0).where(index + length, index)
 
 
 @lowers(aten.slice.Tensor, runtime_integers=True)
 def take_slice(op: Op, x: Value, dim: int, start: Operand | None, _end: Any, step: int) -> Value:
     axis = axis_of(x, dim)
-    first, reach = _position(start, x.shape[axis]), max((op.shape[axis] - 1) * int(step) + 1, 0)
+    first, reach = _position(op, start, x.shape[axis]), (op.shape[axis] - 1) * int(step) + 1
+    reach = reach if step == 1 else maximum(reach, 0)
     if isinstance(first, Value):
         return arrays.read_block(x, axis, first, reach).slice(axis, 0, reach, step)
     return x.slice(axis, first, first + reach, step)
@@ -66,7 +74,7 @@ def take_slice(op: Op, x: Value, dim: int, start: Operand | None, _end: Any, ste
 @lowers(aten.select.int, runtime_integers=True)
 def select(op: Op, x: Value, dim: int, index: Operand) -> Value:
     axis = axis_of(x, dim)
-    first = _position(index, x.shape[axis])
+    first = _position(op, index, x.shape[axis])
     if isinstance(first, Value):
         op.require((first >= 0) & (first < x.shape[axis]), IndexError, "index out of range")
         return arrays.read_block(x, axis, first, 1).reshape(op.shape)
@@ -76,7 +84,7 @@ def select(op: Op, x: Value, dim: int, index: Operand) -> Value:
 @lowers(aten.slice_scatter, runtime_integers=True)
 def put_slice(op: Op, x: Value, part: Value, dim: int, start: Operand | None, _end: Any, step: int) -> Value:
     axis, part = axis_of(x, dim), part.to(x.dtype)
-    first, count = _position(start, x.shape[axis]), part.shape[axis]
+    first, count = _position(op, start, x.shape[axis]), part.shape[axis]
     if int(step) == 1 or count <= 1:
         return arrays.write_block(x, axis, first, part)
     edges, gaps = (int(first), x.shape[axis] - int(first) - (count - 1) * step - 1), step - 1
@@ -97,7 +105,7 @@ def split(op: Op, x: Value, _sizes: Any, dim: int) -> list[Value]:
 
 @lowers(aten.cat)
 def concatenate(op: Op, parts: Sequence[Value], dim: int) -> Value:
-    parts = [x.to(op.dtype) for x in parts if x.size]
+    parts = [x.to(op.dtype) for x in parts if not same(x.size, 0)]
     return arrays.concatenate(parts, axis_of(parts[0], dim)) if parts else op.full(0)
 
 
