@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import GraphModule, Node
 
-from canter._torch import private, sizes, strides
+from canter._torch import private, strides
 from canter._torch.arrays import inverse
 from canter._torch.errors import DataDependentError
 from canter._torch.hlo import Builder, Shape, Type, Value
 from canter._torch.lowering import Failure, Lowering, aten, base_of, is_view
-from canter._torch.sizes import Factor, SymbolicSizeError, is_static, is_symbol
+from canter._torch.sizes import Factor, SymbolicSizeError, is_static, symbols_in
 
 
 class Layout(NamedTuple):
@@ -83,8 +83,9 @@ def lower_traced(module: GraphModule, variables: Collection[int], weights: Colle
     traced = [node.meta["val"] for node in importer.inputs]
     for place, x in enumerate(traced):
         for axis, size in enumerate(x.shape) if isinstance(x, torch.Tensor) else [(None, x)]:
-            if isinstance(size, torch.SymInt) and place not in variables and is_symbol(size := lowering.symbolic(size)):
-                symbols.setdefault(sizes.symbols_in([size])[str(size)], Source(place, axis))
+            if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol and place not in variables:
+                for symbol in symbols_in([lowering.symbolic(size)]).values():
+                    symbols.setdefault(symbol, Source(place, axis))
 
     given = []
     for place, (node, x) in enumerate(zip(importer.inputs, traced, strict=True)):
@@ -101,10 +102,7 @@ def lower_traced(module: GraphModule, variables: Collection[int], weights: Colle
             given.append(importer.tensor(place, Layout(shape, steps) if is_certain else _dense(shape, steps)))
         else:
             given.append(x)
-    lowered = importer.finish(given, weights)
-    if unknown := sizes.symbols_in(size for x in lowered.parameters for size in x.shape).values() - symbols.keys():
-        raise SymbolicSizeError(f"no argument gives {min(unknown).text}")
-    return lowered
+    return importer.finish(given, weights)
 
 
 def _dense(shape: Shape, steps: Shape) -> Layout:

@@ -210,7 +210,7 @@ def _has_other_sign(rest: Value, divisor: Value) -> Value:
     return rest.ne(0) & ((rest < 0) ^ (divisor < 0))
 
 
-@lowers(aten.div)
+@lowers(aten.div, aten.true_divide.Tensor)
 def divide(op: Op, x: Operand, y: Operand, rounding: str | None = None) -> Value:
     x, y = (promote(op, x), factor(op, y)) if op.dtype.is_floating_point else _division_operands(op, x, y)
     if rounding != "floor":
