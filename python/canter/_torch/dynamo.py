@@ -30,7 +30,8 @@ def signature(x: Any) -> Hashable:
     if isinstance(x, Node):
         return "node", x.name
     if isinstance(x, SYMBOLIC):
-        return type(x).__name__, x.node.expr
+        formula = x.node.expr  # SymPy would print a float with too few digits.
+        return (type(x).__name__, formula) if formula.free_symbols else repr(x.node.pytype(formula))
     if type(x) is private.FakeTensor:
         return "tensor", signature(x.shape), signature(x.stride()), x.dtype
     if isinstance(x, list | tuple):
