@@ -118,7 +118,9 @@ def windows(x):
 def control_flow(x):
     last, steps = lax.scan(lambda total, row: (total / 2 + row, total), jnp.zeros(4), x)
     shrunk = lax.while_loop(lambda y: jnp.abs(y).max() > 0.1, lambda y: y / 2, x)
-    return last, steps, shrunk, lax.cond(x.sum() > 0, lambda y: y.reshape(-1), lambda y: y.T.reshape(-1), x)
+    # Each trip reads what the one before has left in another carry, and at other places.
+    swapped = lax.fori_loop(0, 3, lambda _, pair: (pair[1], jnp.sin(pair[0] + pair[0][::-1])), (jnp.cos(x), -x))[0]
+    return last, steps, shrunk, swapped, lax.cond(x.sum() > 0, lambda y: y.reshape(-1), lambda y: y.T.reshape(-1), x)
 
 
 @case("b, 3, 3")
@@ -136,7 +138,7 @@ def encoder_layer(x, weights):
 
 @case("b, n, 64")
 def encoder(x):
-    return (encoder_layer(encoder_layer(x, WEIGHTS), WEIGHTS),)
+    return (lax.scan(lambda y, w: (encoder_layer(y, w), None), encoder_layer(x, WEIGHTS), np.stack([WEIGHTS] * 2))[0],)
 
 
 @case("b, n, 64")

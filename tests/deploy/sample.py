@@ -15,6 +15,7 @@ from jax import lax
 KEPT = Path(__file__).with_name("format-1.canter")
 KEPT_LAPACK = KEPT.with_name("format-1-lapack.canter")
 KEPT_VULKAN = KEPT.with_name("format-1-vulkan.canter")
+KEPT_LENGTHS = KEPT.with_name("format-2.canter")
 CPUS = "x86-64-v2,x86-64-v3,x86-64-v4,aarch64"
 TABLE = np.linspace(-1, 1, 24 * 40, dtype=np.float32).reshape(24, 40)
 X = np.sin(np.arange(24 * 24, dtype=np.float32) ** 2).reshape(24, 24)
@@ -87,11 +88,26 @@ def assert_same(ours, theirs):
         np.testing.assert_allclose(found, np.asarray(wanted), rtol=1e-4, atol=1e-4, strict=True)
 
 
+def rows_and_mean(x):
+    return x.reshape(-1, 2), x[1:].mean()
+
+
+def make_lengths_exporter():
+    exporter = canter.Exporter()
+    shape = jax.export.symbolic_shape("b, n, 2", constraints=["b >= 2", "b <= 3", "n <= 20"])
+    exporter.function("f", rows_and_mean, jax.ShapeDtypeStruct(shape, np.float32))
+    return exporter
+
+
 if __name__ == "__main__":
     jax.config.update("jax_hlo_source_file_canonicalization_regex", ".*/")
-    assert not KEPT.exists(), "a kept file is never written again"
-    make_exporter().save(KEPT, cpus=CPUS)
-    make_exporter().save(KEPT_VULKAN, targets="vulkan")
     with_lapack = canter.Exporter()
     with_lapack.function("f", lapack, X)
-    with_lapack.save(KEPT_LAPACK, cpus=CPUS)
+    for path, exporter, options in [
+        (KEPT, make_exporter(), {"cpus": CPUS}),
+        (KEPT_VULKAN, make_exporter(), {"targets": "vulkan"}),
+        (KEPT_LAPACK, with_lapack, {"cpus": CPUS}),
+        (KEPT_LENGTHS, make_lengths_exporter(), {"targets": "cpu,vulkan", "cpus": "x86-64-v2,aarch64"}),
+    ]:
+        if not path.exists():  # A kept file is never written again.
+            exporter.save(path, **options)

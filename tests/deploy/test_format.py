@@ -28,6 +28,19 @@ def test_a_file_of_version_1_opens_and_runs(cpu):
     sample.assert_same(canter.load(sample.KEPT_LAPACK, cpu=cpu).f(sample.X), sample.expected(sample.lapack))
 
 
+@pytest.mark.parametrize("device", ["cpu", "vulkan"])
+def test_a_file_of_version_2_opens_and_runs(device):
+    model = canter.load(sample.KEPT_LENGTHS, device=device)
+    for shape in [(2, 1, 2), (3, 7, 2), (2, 19, 2)]:
+        x = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+        sample.assert_same(model.f(x), sample.rows_and_mean(x))
+
+
+def test_a_file_has_the_lowest_version_that_holds_it(path):
+    succeed("canter", "compile", SOFTMAX, "-o", path, "--cpu", "native")
+    assert (path.read_bytes()[8], sample.KEPT_LENGTHS.read_bytes()[8]) == (1, 2)
+
+
 def test_every_cut_and_every_changed_byte_is_refused(path):
     succeed("canter", "compile", SOFTMAX, "-o", path, "--cpu", "native")
     whole = path.read_bytes()

@@ -69,7 +69,9 @@ def test_an_encoder_computes_no_padding_and_keeps_its_attention_fused(monkeypatc
     monkeypatch.setenv("CANTER_CACHE_DIR", str(tmp_path / "cache"))
     assert_agrees("encoder", compiled("encoder", {"b": "3..4", "n": "257..512"}), {"b": 3, "n": 300})
     (plan,) = (tmp_path / "dump").rglob("*lay-out-arena*")
-    kernels = re.split(r"^kernel ", plan.read_text(), flags=re.MULTILINE)[1:]
+    kernels = re.split(r"^ *kernel ", plan.read_text(), flags=re.MULTILINE)[1:]
+    kernels = [kernel for kernel in kernels if re.search(r"< (512|2048)\b", kernel)]
+    assert len(kernels) >= 12
     assert int(plan.read_text().split()[2]) < 4 * 2 * 512 * 512 * 4  # The arena has no room for the scores.
     assert [kernel.count("buffer0 is needed where") for kernel in kernels] == [2] * len(kernels)
 

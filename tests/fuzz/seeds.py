@@ -62,6 +62,8 @@ def exported() -> tuple[list[bytes], list[bytes]]:
         exporter = canter.Exporter()
         total = exporter.variable("total", {"a": np.ones(3, np.float32), "b": np.arange(5, dtype=np.int8)})
         exporter.function("f", function, np.ones(3, np.float32))
+        lengths = jax.export.symbolic_shape("n, 2", constraints=["n <= 3"])
+        exporter.function("h", lambda x: x[::2].reshape(-1), jax.ShapeDtypeStruct(lengths, np.float32))
         exporter.function("g", lambda it=total: setattr(it, "value", jax.tree.map(jnp.flip, it.value)))
         with tempfile.TemporaryDirectory() as folder:
             exporter.save(path := Path(folder) / "seed.canter", cpus="x86-64-v2")

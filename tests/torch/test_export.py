@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from small_models import causal, text
+from small_models import COMMON, causal, text
 
 
 @pytest.fixture
@@ -254,3 +255,53 @@ def test_the_language_model_in_the_docs(tmp_path, monkeypatch):
     assert "cache.layers.0.keys" in names["model"].state
     names["model"].reset()
     assert [names["model"].step([[token]]).item() for token in prompt][-1] == tokens[len(prompt)]
+
+
+def test_one_encoder_serves_every_length_from_c(path):
+    config = transformers.BertConfig(**COMMON | {"max_position_embeddings": 512, "intermediate_size": 96})
+    network = transformers.BertModel(config, add_pooling_layer=False).eval()
+    lengths = {"input_ids": {1: torch.export.Dim("length", min=1, max=512)}}
+    exporter = canter.Exporter()
+    exporter.function("embed", torch.export.export(network, (text(1, 9),), dynamic_shapes=lengths))
+    exporter.save(path, cpus="native")
+    root, caller = Path(__file__).parents[2], path.with_name("call")
+    library = Path(canter.__file__).with_name("libcanter.so").resolve()
+    build = ["cc", f"-I{root}/include", root / "tests/deploy/call.c", library, f"-Wl,-rpath,{library.parent}"]
+    subprocess.run([*build, "-o", caller], check=True)
+
+    def call(tokens):
+        command = [caller, path, "embed", str(tokens.numel())]
+        return subprocess.run(command, input=tokens.numpy().tobytes(), capture_output=True, check=False)
+
+    for length in (1, 2, 16, 17, 100, 256, 257, 511, 512):
+        tokens = text(1, length)
+        expected = network(tokens).last_hidden_state.detach().flatten()
+        np.testing.assert_allclose(np.frombuffer(call(tokens).stdout, np.float32), expected, atol=2e-4)
+    assert b"input_ids_1 is 513, which is outside the range 1..512" in call(text(1, 513)).stderr
+    assert b"index out of range for a dimension of size 256" in call(torch.tensor([[5, 999]])).stderr
+
+
+def test_a_cache_as_state_takes_prompts_of_any_length(path):
+    from transformers.integrations.executorch import TorchExportableModuleWithStaticCache
+
+    network, prompt = causal("llama"), text(1, 21)
+    expected = network.generate(prompt, min_new_tokens=3, max_new_tokens=3, do_sample=False)[0].tolist()
+    network.generation_config.cache_implementation = "static"
+    wrapper = TorchExportableModuleWithStaticCache(network, batch_size=1, max_cache_len=24, device="cpu")
+    length = torch.export.Dim("length", min=1, max=20)
+    examples = {"input_ids": text(1, 3), "cache_position": torch.arange(3)}
+    lengths = {"input_ids": {1: length}, "cache_position": {0: length}}
+    exporter = canter.Exporter()
+    exporter.function("step", torch.export.export(wrapper, (), examples, dynamic_shapes=lengths))
+    exporter.save(path, cpus="native")
+    step = canter.load(path).step
+    step(input_ids=[expected[:3]], cache_position=[0, 1, 2])
+    for start, stop in [(3, 21), (21, 22), (22, 23)]:  # The first one's padding reaches the end of the cache.
+        logits = step(input_ids=[expected[start:stop]], cache_position=list(range(start, stop)))
+        assert logits[0, -1].argmax() == expected[stop]
+
+
+def test_a_size_without_a_bound_is_refused():
+    program = torch.export.export(torch.nn.ReLU(), (torch.ones(3),), dynamic_shapes=({0: torch.export.Dim("n")},))
+    with pytest.raises(Exception, match="the size input_0 has no upper bound"):
+        canter.Exporter().function("relu", program)

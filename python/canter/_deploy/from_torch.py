@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 
 from canter._deploy import arrays, pieces, stateful
 from canter._deploy.reachable import Reachable, spell
 from canter._native import Error, Spec
 from canter._torch.exported import identity_of, import_program
+from canter._torch.private_export import pytree
 from canter._torch.strides import span
 
 
@@ -109,6 +109,7 @@ def lower(
     results = pytree.tree_unflatten(marks, program.call_spec.out_spec)
     return pieces.Lowered(
         text=imported.text,
+        shapes=imported.shapes,
         reads=list(leaves.values()),
         writes=writes,
         parameter_names=names,

@@ -6,11 +6,10 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 
 from canter._deploy.reachable import Path, Reachable, spell
 from canter._native import Error
-from canter._torch.private_export import record_every_frame
+from canter._torch.private_export import pytree, record_every_frame
 
 _RESULTS = torch.Tensor | bool | int | float | torch.SymInt | torch.SymFloat | torch.SymBool | None
 

@@ -5,23 +5,24 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch._decomp import core_aten_decompositions, decomposition_table
 from torch.fx import GraphModule, Node
 
 import canter._torch.ops  # noqa: F401
+from canter._torch import private
 from canter._torch.composites import COMPOSITES
 from canter._torch.errors import Refusal, UnsupportedError, refusal, wrapped_op
 from canter._torch.hlo import ELEMENTS
 from canter._torch.lowering import RULES, aten, find_rule
+from canter._torch.private_export import core_aten_decompositions, decomposition_table
 
 
 def _is_plain(op: Any) -> bool:
     """Whether it is an ATen op that computes new tensors from its operands alone, or updates batch statistics."""
     return (
-        isinstance(op, torch._ops.OpOverload)
+        isinstance(op, private.OpOverload)
         and op.namespace == "aten"
         and not op.is_view
-        and (not op._schema.is_mutable or op is aten._native_batch_norm_legit.default)
+        and (not private.schema(op).is_mutable or op is aten._native_batch_norm_legit.default)
         and torch.Tag.nondeterministic_seeded not in op.tags
     )
 

@@ -1,7 +1,7 @@
 """An ExportedProgram as StableHLO text and named state, for compiling ahead of time."""
 
 import copy
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +10,13 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 
+from canter._torch import sizes
+from canter._torch.buckets import shapes_option
 from canter._torch.decompositions import check_supported, decompositions
 from canter._torch.errors import UnsupportedError
 from canter._torch.hlo import Builder, Value
 from canter._torch.lowering import NO_FAILURE, Lowering
+from canter._torch.sizes import Dim, SymbolicSizeError
 
 GENERATOR = "canter.rng"
 STATE_CHANGES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
@@ -25,14 +28,44 @@ class Imported:
     state: dict[str, torch.Tensor]  # The parameters, buffers and constants that it uses.
     mutated: list[str]
     inputs: list[str]
+    shapes: str | None  # The compiler's option, if sizes vary.
 
 
 def import_program(program: ExportedProgram) -> Imported:
-    """Sizes are those of the example inputs. If a check fails, so does the call, and the state stays as it was."""
+    """If a check fails, so does the call, and the state stays as it was."""
     originals = {**program.state_dict, **program.constants}
+    ranges = _ranges_of(program)
     program = _without_aliases(program).run_decompositions(decompositions())
     check_supported(program.graph_module)
+    try:
+        return _lower(program, originals, ranges)
+    except SymbolicSizeError as error:
+        raise UnsupportedError(f"{error}; export this program with fixed sizes") from None
+
+
+def _input_sizes(program: ExportedProgram) -> Iterator[tuple[str, torch.SymInt]]:
+    """The symbolic sizes of the inputs, each with a name for people."""
+    for node in program.graph.find_nodes(op="placeholder"):
+        for axis, size in enumerate(getattr(node.meta.get("val"), "shape", ())):
+            if isinstance(size, torch.SymInt) and size.node.expr.free_symbols:
+                yield f"{node.name}_{axis}", size
+
+
+def _ranges_of(program: ExportedProgram) -> dict[Any, Dim]:
+    """A symbol for each of the program's `dynamic_shapes`, named for the first input and axis that has it."""
+    symbols: dict[Any, Dim] = {}
+    for name, size in _input_sizes(program):
+        for symbol in size.node.expr.free_symbols - symbols.keys():
+            known = program.range_constraints[symbol]
+            if not known.upper.is_Integer:
+                raise UnsupportedError(f"the size {name} has no upper bound; give its torch.export.Dim a max")
+            symbols[symbol] = sizes.symbol(name, int(known.lower), int(known.upper))
+    return symbols
+
+
+def _lower(program: ExportedProgram, originals: Mapping[str, torch.Tensor], symbols: Mapping[Any, Dim]) -> Imported:
     signature, builder = program.graph_signature, Builder()
+    lowering = Lowering(builder, checked=True, symbols=symbols)
     tensors = {**program.state_dict, **program.constants, **originals}
     changed = [spec.target for spec in signature.output_specs if spec.kind in STATE_CHANGES]
     state: dict[str, Value] = {}
@@ -47,12 +80,11 @@ def import_program(program: ExportedProgram) -> Imported:
         elif not isinstance(traced, torch.Tensor):
             given.append(traced)
         elif is_input or node.users or spec.target in changed:
-            given.append(builder.parameter(map(_example, traced.shape), traced.dtype))
+            given.append(builder.parameter(map(lowering.concrete, traced.shape), traced.dtype))
             (inputs if is_input else state)[node.name if is_input else spec.target] = given[-1]
         else:
             given.append(None)
 
-    lowering = Lowering(builder, checked=True)
     outputs, mutated = [], {}
     for spec, result in zip(signature.output_specs, lowering.run(program.graph_module, given), strict=True):
         if spec.kind in STATE_CHANGES:
@@ -70,7 +102,10 @@ def import_program(program: ExportedProgram) -> Imported:
     builder.parameters = [*state.values(), *inputs.values()]
     donors = {len(outputs) + place: state[name] for place, name in enumerate(mutated)}
     text = builder.module([*outputs, *mutated.values()], donors)
-    return Imported(text, {name: tensors[name].detach().contiguous() for name in state}, list(mutated), list(inputs))
+    values = {name: tensors[name].detach().contiguous() for name in state}
+    ranges = {name: (int(it.low), int(it.high)) for name, it in sizes.symbols_in(symbols.values()).items()}
+    shapes = shapes_option([x.type for x in builder.parameters], ranges) if ranges else None
+    return Imported(text, values, list(mutated), list(inputs), shapes)
 
 
 def identity_of(tensor: torch.Tensor) -> Hashable:
@@ -118,7 +153,3 @@ def _fail_on_status(lowering: Lowering, old_state: Sequence[Value]) -> None:
     attributes = f'call_target_name = "canter.fail", has_side_effect = true, backend_config = "{escaped}"'
     fails = builder.region([], lambda: builder.ops("custom_call", [status, *old_state], [status.type], attributes))
     builder.ops("if", [status.ne(NO_FAILURE)], [status.type], "", f"{fails}, {builder.region([], lambda: [status])}")
-
-
-def _example(size: Any) -> Any:
-    return size.node.hint if isinstance(size, torch.SymInt) else size

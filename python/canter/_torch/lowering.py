@@ -83,7 +83,15 @@ class Failure:
 
 
 class Lowering:
-    def __init__(self, builder: Builder, *, checked: bool, rules: Mapping[Any, Callable[..., Any]] = RULES) -> None:
+    def __init__(
+        self,
+        builder: Builder,
+        *,
+        checked: bool,
+        rules: Mapping[Any, Callable[..., Any]] = RULES,
+        symbols: Mapping[Any, Any] | None = None,
+    ) -> None:
+        """`symbols` has a Size for each of PyTorch's whose range the caller knows."""
         self.builder, self.checked, self.rules = builder, checked, rules
         self.values: dict[Node, Any] = {}
         self.mutations: dict[Node, Value] = {}  # The last contents of the inputs that the graph writes to.
@@ -92,7 +100,7 @@ class Lowering:
         self.seed: Value | None = None  # A parameter that is added for the first random op.
         self.generator: Value | None = None
         self.depth = 0  # How many graphs are being run.
-        self._sizes: dict[Any, Any] = {}
+        self._sizes: dict[Any, Any] = dict(symbols or {})
 
     def run(self, module: GraphModule, inputs: Sequence[Any]) -> list[Any]:
         """Each input is a Value, or a number that is compiled in."""

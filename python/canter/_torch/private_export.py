@@ -5,14 +5,26 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
+from torch._decomp import core_aten_decompositions, decomposition_table
 from torch._dynamo import symbolic_convert
 from torch._guards import TracingContext
 from torch._higher_order_ops.effects import with_effects
 from torch._higher_order_ops.flex_attention import flex_attention
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import free_symbols
+from torch.utils import _pytree as pytree
 
-__all__ = ["flex_attention", "is_fullgraph", "is_mutating", "record_every_frame", "symbols_in", "with_effects"]
+__all__ = [
+    "core_aten_decompositions",
+    "decomposition_table",
+    "flex_attention",
+    "is_fullgraph",
+    "is_mutating",
+    "pytree",
+    "record_every_frame",
+    "symbols_in",
+    "with_effects",
+]
 
 _fullgraph_traces = weakref.WeakSet[TracingContext]()
 

@@ -49,11 +49,36 @@ class DemandFinder {
     add_reader(demands_, value, limits);
   }
 
-  void add_task(Task& task) {
-    if (!task.kernel) {
-      for (const Value value : task.reads) add_reader(demands_, value, Limits());
-      return;
+  void add_list(TaskList& list) {
+    for (Task& task : std::views::reverse(list.tasks)) {
+      if (task.kernel) {
+        add_kernel(task);
+      } else if (task.node->op == Op::While) {
+        add_loop(task);
+      } else {
+        add_other(task);
+      }
     }
+  }
+
+  // Gives the table to each kernel that can skip something. Returns whether there is one.
+  bool attach(TaskList& list) const {
+    bool any = false;
+    for (Task& task : list.tasks) {
+      bool reads_table = task.kernel && !task.kernel->demand.is_whole();
+      if (reads_table) {
+        ++task.kernel->buffer_count;
+        task.bindings.push_back({table_});
+      }
+      for (TaskList& body : task.bodies) reads_table = attach(body) || reads_table;
+      if (reads_table && std::ranges::count(task.reads, table_) == 0) task.reads.push_back(table_);
+      any = any || reads_table;
+    }
+    return any;
+  }
+
+ private:
+  void add_kernel(Task& task) {
     kernel::Demand demand = {.table = task.kernel->buffer_count, .table_size = std::ssize(extents_)};
     const bool may_skip = task.kernel->is_parallel() && !task.kernel->in_place;
     for (size_t i = 0; i < task.writes.size(); ++i) {
@@ -62,14 +87,43 @@ class DemandFinder {
       if (i < task.updates.size() && task.updates[i]) add_reader(demands_, task.updates[i], limits);
     }
     add_loads(task, demand);
-    if (std::ranges::all_of(demand.outputs, &Limits::empty)) return;
-    task.kernel->demand = std::move(demand);
-    ++task.kernel->buffer_count;
-    task.bindings.push_back({table_});
-    if (std::ranges::count(task.reads, table_) == 0) task.reads.push_back(table_);
+    task.kernel->demand = std::ranges::all_of(demand.outputs, &Limits::empty) ? kernel::Demand() : std::move(demand);
   }
 
- private:
+  // A carry is needed where what follows the loop, its condition or its next trip needs it. Each round can only drop
+  // limits, so they soon settle.
+  void add_loop(Task& loop) {
+    TaskList& condition = loop.bodies[0];
+    TaskList& body = loop.bodies[1];
+    add_reader(demands_, condition.results[0], Limits());
+    add_list(condition);
+    for (std::optional<std::vector<Limits>> before;; add_list(body)) {
+      std::vector<Limits> carried;
+      for (size_t i = 0; i < loop.writes.size(); ++i) {
+        for (const Value read : {condition.parameters[i], body.parameters[i]}) {
+          if (demands_.contains(read)) add_reader(demands_, loop.writes[i], Limits(demands_.at(read)));
+        }
+        carried.push_back(demands_[loop.writes[i]]);
+        for (const Value source : {body.results[i], loop.operands[i]}) add_reader(demands_, source, carried.back());
+      }
+      for (const Value parameter : body.parameters) {
+        if (demands_.contains(parameter)) carried.push_back(demands_.at(parameter));
+      }
+      if (std::exchange(before, carried) == carried) return;
+    }
+  }
+
+  // A branch or a routine.
+  void add_other(Task& task) {
+    for (const Value value : task.operands) add_reader(demands_, value, Limits());
+    for (TaskList& branch : task.bodies) {
+      for (size_t i = 0; i < task.writes.size(); ++i) {
+        add_reader(demands_, branch.results[i], Limits(demands_[task.writes[i]]));
+      }
+      add_list(branch);
+    }
+  }
+
   void add_loads(const Task& task, const kernel::Demand& demand) {
     kernel::ExprMap<Conditions> needs;
     for (const kernel::Store& store : task.kernel->stores) {
@@ -148,7 +202,8 @@ void find_demand(const Function& function, TaskList& list) {
   if (table.type() != Type(DType::I32, {std::ssize(extents)})) return;
   DemandFinder finder(table, extents);
   for (size_t i = 0; i < list.results.size(); ++i) finder.add_result(list.results[i], function.result_attributes[i]);
-  for (Task& task : std::views::reverse(list.tasks)) finder.add_task(task);
+  finder.add_list(list);
+  finder.attach(list);
 }
 
 }  // namespace canter::plan
