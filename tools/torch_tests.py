@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 from canter._torch import fallback
-from canter._torch.backend import CompiledGraph
+from canter._torch.compiled import CompiledGraph
 from canter._torch.decompositions import decompositions
 from canter._torch.errors import UnsupportedError
 from torch._functorch.aot_autograd import aot_function
