@@ -138,7 +138,8 @@ def encoder_layer(x, weights):
 
 @case("b, n, 64")
 def encoder(x):
-    return (lax.scan(lambda y, w: (encoder_layer(y, w), None), encoder_layer(x, WEIGHTS), np.stack([WEIGHTS] * 2))[0],)
+    y = lax.scan(lambda y, w: (encoder_layer(y, w), None), encoder_layer(x, WEIGHTS), np.stack([WEIGHTS] * 2))[0]
+    return y, y[:, 0] @ WEIGHTS[0], y[:, -1]
 
 
 @case("b, n, 64")

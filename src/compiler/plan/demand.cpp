@@ -38,15 +38,7 @@ class DemandFinder {
   DemandFinder(Value table, Ints extents) : table_(table), extents_(std::move(extents)) {}
 
   void add_result(Value value, const Attributes& attributes) {
-    Limits limits;
-    const Ints pairs = attributes.find(kLengths) != nullptr ? attributes.ints(kLengths) : Ints();
-    for (size_t i = 0; i < pairs.size(); i += 2) {
-      const int64_t extent = extents_[pairs[i + 1]];
-      const int64_t bytes = value.type().bytes();
-      if (bytes > 0 && bytes % (pairs[i] * extent) == 0)
-        limits.push_back({bytes / pairs[i] / extent, extent, pairs[i + 1]});
-    }
-    add_reader(demands_, value, limits);
+    add_reader(demands_, value, stated_limits(value, attributes));
   }
 
   void add_list(TaskList& list) {
@@ -78,11 +70,26 @@ class DemandFinder {
   }
 
  private:
+  Limits stated_limits(Value value, const Attributes& attributes) const {
+    Limits limits;
+    const Ints pairs = attributes.find(kLengths) != nullptr ? attributes.ints(kLengths) : Ints();
+    for (size_t i = 0; i < pairs.size(); i += 2) {
+      const int64_t extent = extents_[pairs[i + 1]];
+      const int64_t bytes = value.type().bytes();
+      if (bytes > 0 && bytes % (pairs[i] * extent) == 0)
+        limits.push_back({bytes / pairs[i] / extent, extent, pairs[i + 1]});
+    }
+    return limits;
+  }
+
   void add_kernel(Task& task) {
     kernel::Demand demand = {.table = task.kernel->buffer_count, .table_size = std::ssize(extents_)};
     const bool may_skip = task.kernel->is_parallel() && !task.kernel->in_place;
     for (size_t i = 0; i < task.writes.size(); ++i) {
-      const Limits limits = may_skip ? demands_[task.writes[i]] : Limits();
+      Limits limits = may_skip ? demands_[task.writes[i]] : Limits();
+      for (const Limit& limit : stated_limits(task.writes[i], task.writes[i].node->attributes)) {
+        if (may_skip && std::ranges::count(limits, limit) == 0) limits.push_back(limit);
+      }
       demand.outputs.push_back(task.bindings[i].offset == 0 ? limits : Limits());
       if (i < task.updates.size() && task.updates[i]) add_reader(demands_, task.updates[i], limits);
     }

@@ -2,6 +2,7 @@
 #include <map>
 #include <unordered_set>
 
+#include "compiler/graph/ir/lengths.h"
 #include "compiler/kernel/bit_fields.h"
 #include "compiler/kernel/index.h"
 #include "compiler/plan/define.h"
@@ -212,7 +213,8 @@ class Lowering {
   Value same_bytes(const Node& node) const {
     const bool keeps_bytes =
         only_reshapes(node) || (node.op == Op::BitcastConvert && bit_width(node.type().dtype) >= 8);
-    if (!keeps_bytes || fusion_.side_outputs.contains(&node)) return {};
+    const bool limits_demand = node.attributes.find(kLengths) != nullptr;  // Only a kernel can.
+    if (!keeps_bytes || limits_demand || fusion_.side_outputs.contains(&node)) return {};
     const Node& source = *node.operands[0].node;
     const bool stored =
         needs_no_kernel(source) || (source.op != Op::Constant && fusion_.placements[source.id] != Placement::Inline);

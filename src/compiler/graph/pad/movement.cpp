@@ -126,7 +126,7 @@ Padded pad_reshape(Padder& padder) {
   } else {
     dims.emplace();
     for (const Size& size : sizes) dims->emplace_back(size, flat.is_uniform);
-    value = padder.conform({padder.reshape(value, {flat.extent()}), {flat}}, 0, merged(*dims)).value;
+    value = padder.conform({padder.reshape(value, {flat.extent()}), {flat}, x.is_costly}, 0, merged(*dims)).value;
   }
   return {padder.reshape(value, extents_of(*dims)), *dims};
 }

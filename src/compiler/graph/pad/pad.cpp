@@ -45,7 +45,7 @@ class Walk {
     }
     body.parameters.push_back(state_.table);
     for (const Padded& result : pad_nodes(function.body, body)) {
-      function.result_attributes[body.results.size()].set(kLengths, lengths_of(result.dims));
+      function.result_attributes[body.results.size()].set(kLengths, state_.lengths_of(result.dims));
       body.results.push_back(result.value);
       state_.signature.results.push_back(result.dims);
     }
@@ -60,17 +60,6 @@ class Walk {
   }
 
  private:
-  Ints lengths_of(const Dims& dims) {
-    Ints lengths;
-    int64_t outer = 1;
-    for (const Size& factor : merged(dims).factors) {
-      const Size length = exact_div(factor, factor.content()).value_or(factor);
-      if (!length.constant()) lengths.insert(lengths.end(), {outer, state_.entry_of(length)});
-      outer *= extent_of(factor);
-    }
-    return lengths;
-  }
-
   void add_parameter(Region& region, Value old, const Dims& dims) {
     Type type = old.type().with_shape(extents_of(dims));
     type.bounds = nullptr;
@@ -84,7 +73,13 @@ class Walk {
       if (std::optional<Sizes> sizes = evaluate_sizes(state_, *node)) state_.known[node->result()] = std::move(*sizes);
       Padder padder(module_, target, state_, *node);
       const Paddeds results = pad_node(padder);
-      for (const Value result : node->results()) state_.padded[result] = results.at(result.index);
+      const bool multiplies = node->op == Op::DotGeneral || node->op == Op::Convolution || node->op == Op::DynamicConv;
+      const bool is_costly = multiplies || node->op == Op::While || std::ranges::any_of(node->operands, [&](Value x) {
+                               return state_.padded.at(x).is_costly;
+                             });
+      for (const Value result : node->results()) {
+        state_.padded[result] = {results.at(result.index).value, results[result.index].dims, is_costly};
+      }
     }
     Paddeds results;
     for (const Value result : source.results) results.push_back(state_.padded.at(result));

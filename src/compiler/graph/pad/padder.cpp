@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "compiler/graph/ir/lengths.h"
 #include "compiler/graph/ir/verify/verify.h"
 
 namespace canter::pad {
@@ -65,6 +66,17 @@ int64_t State::entry_of(const Size& size) {
   Sizes& sizes = signature.table;
   if (std::ranges::find(sizes, size) == sizes.end()) sizes.push_back(size);
   return std::ranges::find(sizes, size) - sizes.begin();
+}
+
+Ints State::lengths_of(const Dims& dims) {
+  Ints lengths;
+  int64_t outer = 1;
+  for (const Size& factor : merged(dims).factors) {
+    const Size length = exact_div(factor, factor.content()).value_or(factor);
+    if (!length.constant()) lengths.insert(lengths.end(), {outer, entry_of(length)});
+    outer *= extent_of(factor);
+  }
+  return lengths;
 }
 
 Paddeds Padder::operands(size_t first, size_t count) const {
@@ -181,8 +193,14 @@ Padded Padder::mask_with_zeros(Padded x, const Ints& axes) {
 
 Value Padder::zero_of(Value x) { return constant(Literal::splat(x.type().with_shape({}), 0)); }
 
+Padded Padder::fence(Padded x, int64_t axis) {
+  if (!x.is_costly || x.dims[axis].is_static() || x.value.type().quantization) return x;
+  return {op(Op::Materialize, {x.value}, x.value.type(), {{std::string(kLengths), state.lengths_of(x.dims)}}),
+          layouts_of(x.dims)};
+}
+
 Padded Padder::conform(Padded x, int64_t axis, const Dim& layout) {
-  Dim& dim = x.dims[axis];
+  const Dim dim = x.dims[axis];
   if (dim.factors == layout.factors) return x;
   require_equal(dim.size(), layout.size());
   if (dim.is_uniform && dim.extent() > 0) {
@@ -192,10 +210,11 @@ Padded Padder::conform(Padded x, int64_t axis, const Dim& layout) {
   } else if (dim.extent() == 0 || layout.extent() == 0 || (dim.factors.size() == 1 && layout.factors.size() == 1)) {
     x.value = resize(x.value, axis, layout.extent());
   } else {
+    x = fence(x, axis);
     x.value = relayout(x.value, axis, dim, layout);
   }
-  dim.factors = layout.factors;
-  dim.fill = Dim::Fill::Anything;
+  x.dims[axis].factors = layout.factors;
+  x.dims[axis].fill = Dim::Fill::Anything;
   return x;
 }
 

@@ -17,6 +17,7 @@ struct Padded {
 
   Value value;
   Dims dims;
+  bool is_costly = false;  // It is made from a product.
 };
 using Paddeds = std::vector<Padded>;
 
@@ -35,6 +36,7 @@ struct State {
   std::vector<std::pair<Value, Padded>> replaced;       // What to put back in `padded` at the end of a region.
 
   int64_t entry_of(const Size& size);  // In the table, which grows if need be.
+  Ints lengths_of(const Dims& dims);   // The attribute kLengths.
 };
 
 // Pads one node.
@@ -74,7 +76,10 @@ class Padder : public Builder {
   Padded conform(Padded x, int64_t axis, const Dim& layout);
   Padded conform(Padded x, const Dims& layouts);
   // With no padding between the elements along the axis.
-  Padded compact(Padded x, int64_t axis) { return conform(x, axis, Dim(x.dims[axis].size())); }
+  Padded compact(const Padded& x, int64_t axis) { return conform(fence(x, axis), axis, Dim(x.dims[axis].size())); }
+  // Before an op that moves elements along the axis. The plan cannot tell that such an op needs no padding, and would
+  // compute that of every kernel before it. So a costly tensor goes to memory, with its lengths.
+  Padded fence(Padded x, int64_t axis);
   // Gives both one layout along these axes.
   void unify(Padded& a, int64_t a_axis, Padded& b, int64_t b_axis);
   // Gives all one layout along every axis but `except`, and returns that.
