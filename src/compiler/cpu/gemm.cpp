@@ -245,11 +245,16 @@ class GemmBuilder {
     int64_t lines() const { return lines_in_run * runs; }
   };
 
+  // With a run-time length, a block may be nearly empty. Prefetching too soon costs less than not finishing.
+  int64_t likely_rows() const {
+    return live_rows_.count().is(Kind::Const) ? rows_ : std::min(ceil_div(rows_, 2), 2 * kSlabRows);
+  }
+
   // Nothing if prefetching would not pay: the source is scattered or in cache, or the panel is used for long.
   std::optional<PanelSource> find_panel_source() const {
     constexpr int64_t kWidestStrideBits = 64;
     const Expr source = largest_load(roles_.packed);
-    if (!source || rows_ > kMostRows) return std::nullopt;
+    if (!source || likely_rows() > kMostRows) return std::nullopt;
     const int64_t element_bits = source.is(Kind::Load) ? bits_of(source->type) : 4;
     if (LoadView(source).size * element_bits / 8 < target_.cpu.l2_bytes / 2) return std::nullopt;
 
@@ -287,11 +292,11 @@ class GemmBuilder {
     const std::optional<PanelSource> source = find_panel_source();
     if (!source) return {.source = LoadView(roles_.direct).buffer, .table = k_table_};  // What it reads anyway.
 
-    const int64_t tiles = block_m_ / tile_;
+    const int64_t tiles = ceil_div(std::min(block_m_, likely_rows()), tile_);
     Lookahead ahead{.source = LoadView(source->load).buffer, .shift = 0};
     while (tiles * (block_k_ >> (ahead.shift + 1)) >= source->lines()) ++ahead.shift;
     ahead.each = ceil_div(block_k_, int64_t{1} << ahead.shift);
-    ahead.last = std::min(source->lines(), (tiles - 1) * ahead.each);
+    ahead.last = std::min(source->lines(), (block_m_ / tile_ - 1) * ahead.each);
 
     const Expr entry = pool_.fresh_var(ahead.last + ahead.each);
     ahead.table = procedure_.add_scratch(entry.extent() * 8);

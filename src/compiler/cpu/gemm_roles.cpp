@@ -17,13 +17,30 @@ using kernel::extents_of;
 using kernel::Kernel;
 using kernel::Linear;
 
+constexpr double kLikelyShare = 0.75;  // Of a bucket, that a run-time length fills.
+
+double likely_points(const Kernel& kernel, const Exprs& vars) {
+  const size_t lengths = kernel.demand.is_whole() ? 0 : limits_along(kernel, vars).size();
+  return static_cast<double>(product(extents_of(vars))) * std::pow(kLikelyShare, lengths);
+}
+
+// Each run of columns that a run-time length cuts short wastes half a panel.
+double likely_panels(const Kernel& kernel, Expr column, int64_t width) {
+  const auto all = static_cast<double>(ceil_div(column.extent(), width));
+  const kernel::Limits limits = kernel.demand.is_whole() ? kernel::Limits() : limits_along(kernel, {column});
+  if (limits.empty()) return all;
+  const int64_t runs = column.extent() / (limits[0].stride * limits[0].extent);
+  const double share = likely_points(kernel, {column}) / static_cast<double>(column.extent()) / kLikelyShare;
+  const double filled = kLikelyShare * static_cast<double>(column.extent()) / static_cast<double>(width);
+  return share * std::min(all, filled + static_cast<double>(runs) / 2);
+}
+
 // Chooses the panel's width and how to pack it, and estimates the cycles for one step of all rows and columns.
 void price(Roles& roles, const Kernel& kernel, const Target& target) {
   const kernel::Reduction reduction(roles.reduce);
   const int lanes = target.lanes(roles.reduce->type);
-  const auto rows = static_cast<double>(product(extents_of(roles.rows)));
-  const auto outer = static_cast<double>(product(extents_of(roles.outer)));
-  const int64_t columns = roles.column.extent();
+  const double rows = likely_points(kernel, roles.rows);
+  const double outer = likely_points(kernel, roles.outer);
 
   const double by_column = packing_cost(roles.packed, roles.column, lanes);
   const double by_k = packing_cost(roles.packed, reduction.vars.back(), lanes) + kTransposing;
@@ -42,7 +59,7 @@ void price(Roles& roles, const Kernel& kernel, const Target& target) {
     const int tile = tile_rows(target, vectors);
     const int across = tile_vectors(target, vectors);
     if (vectors % across != 0) continue;
-    const auto panels = static_cast<double>(ceil_div(columns, int64_t{vectors} * lanes));
+    const double panels = likely_panels(kernel, roles.column, int64_t{vectors} * lanes);
     const double each_row = vectors * std::max(1.0, 0.6 * (1 + across) / across) + (waiting + 0.5) / tile;
     const double padded_rows = std::ceil(rows / tile) * tile;
     const double packs = std::ceil(rows / kMostRows) * std::min(by_column, by_k) * vectors;
