@@ -62,22 +62,22 @@ class Skipper {
     for (Statement& statement : block) {
       if (statement.form == Form::For && statement.loop == LoopKind::Workgroups) {
         // The whole workgroup skips, so that its barriers stay uniform.
-        guard(statement.bodies[0].at(0).bodies.at(0), is_needed(statement.bodies[0], statement.var, {}));
+        const Expr needed = is_needed(statement.bodies[0], statement.var, {});
+        Block& each_invocation = statement.bodies[0].at(0).bodies.at(0);
+        if (!needed.is_constant(1)) each_invocation = {if_then(needed, {scope(std::move(each_invocation))})};
         continue;
       }
       const bool may_skip = statement.form == Form::For &&
                             (statement.loop == LoopKind::Tasks || writes_only_outputs(statement.bodies[0]));
       const Expr needed = may_skip ? is_needed(statement.bodies[0], statement.var, {}) : Expr();
       for (Block& body : statement.bodies) visit(body);
-      if (may_skip) guard(statement.bodies[0], needed);
+      if (!may_skip || needed.is_constant(1)) continue;
+      // Binding the variable again keeps the step's work from being hoisted out of the branch.
+      statement.bodies[0] = {if_then(needed, {let(statement.var, statement.var, std::move(statement.bodies[0]))})};
     }
   }
 
  private:
-  static void guard(Block& body, Expr needed) {
-    if (!needed.is_constant(1)) body = {if_then(needed, std::move(body))};
-  }
-
   bool is_argument(int buffer) const { return function_.buffers[buffer].space == MemorySpace::Argument; }
 
   // If not, a step may leave something in scratch for a later one.
