@@ -114,6 +114,11 @@ def windows(x):
     )
 
 
+@case("b, n, m", "3, m, 2")
+def varying_features(x, kernel):
+    return (lax.conv_general_dilated(x, kernel, (1,), "SAME", dimension_numbers=("NWC", "WIO", "NWC")),)
+
+
 @case("n, 4")
 def control_flow(x):
     last, steps = lax.scan(lambda total, row: (total / 2 + row, total), jnp.zeros(4), x)
@@ -147,9 +152,14 @@ def gradient(x):
     return jax.grad(lambda *inputs: jnp.sin(encoder_layer(*inputs)).mean(), (0, 1))(x, WEIGHTS)
 
 
-def export(name):
+def after_a_product(function):
+    """Has kernels make the arguments. Those skip whatever the function seems not to read."""
+    return lambda *xs: function(*(jnp.stack([x, -x], -1) @ jnp.array([2.0, 1.0]) for x in xs))
+
+
+def export(name, wrap=lambda function: function):
     """The case's StableHLO."""
     function, shapes = CASES[name]
     scope = jax.export.SymbolicScope(["n <= 44"] if function is moving_windows else [])
     types = [jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape, scope=scope), jnp.float32) for shape in shapes]
-    return jax.export.export(jax.jit(function), platforms=["cpu"])(*types).mlir_module()
+    return jax.export.export(jax.jit(wrap(function)), platforms=["cpu"])(*types).mlir_module()

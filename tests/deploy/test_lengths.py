@@ -32,9 +32,9 @@ def arguments_of(shapes, sizes):
     return [random.normal(size=[int(sizes.get(it, it)) for it in names_in(shape)]).astype("f") for shape in shapes]
 
 
-def compiled(name, ranges, device="cpu"):
+def compiled(name, ranges, device="cpu", *wrap):
     shapes = spelled(polymorphic.CASES[name][1], ranges)
-    return LoadedProgram(_native.compile(polymorphic.export(name), {"shapes": shapes, "device": device})).main
+    return LoadedProgram(_native.compile(polymorphic.export(name, *wrap), {"shapes": shapes, "device": device})).main
 
 
 def assert_agrees(name, run, sizes):
@@ -50,6 +50,7 @@ def assert_agrees(name, run, sizes):
 @pytest.mark.parametrize("name", polymorphic.CASES)
 def test_padding_never_reaches_a_result(name):
     runs = [compiled(name, RANGES, device) for device in ("cpu", "vulkan")]
+    runs.append(compiled(name, RANGES, "cpu", polymorphic.after_a_product))
     for sizes in SIZES:
         for run in runs:
             # The memory that the next call takes its padding from is left full of NaNs.

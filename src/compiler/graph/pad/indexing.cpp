@@ -125,10 +125,12 @@ Padded pad_gather(Padder& padder) {
     const Dim dim = is_whole ? x.dims[axis] : Dim(lengths[axis]);
     extents[axis] = dim.extent();
     if (!contains(padder.ints("collapsed_slice_dims"), axis)) window.push_back(dim);
-    if (is_whole) continue;
     padder.require_at_most(lengths[axis], size);
-    const Size room = contains(moved, axis) ? max(size - lengths[axis], 0) : 0;
-    x.value = padder.resize(x.value, axis, std::max(x.dims[axis].extent(), room.range().most + dim.extent()));
+  }
+  // A window at its bound must fit wherever a real one can start.
+  for (const int64_t axis : other_dimensions(x.rank(), batching)) {
+    const Size room = contains(moved, axis) ? max(x.dims[axis].size() - lengths[axis], 0) : 0;
+    x.value = padder.resize(x.value, axis, std::max(x.dims[axis].extent(), room.range().most + extents[axis]));
   }
   const bool may_overrun =
       std::ranges::any_of(moved, [&](int64_t axis) { return !x.dims[axis].is_static() || !lengths[axis].constant(); });

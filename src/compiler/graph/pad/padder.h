@@ -78,7 +78,7 @@ class Padder : public Builder {
   // With no padding between the elements along the axis.
   Padded compact(const Padded& x, int64_t axis) { return conform(fence(x, axis), axis, Dim(x.dims[axis].size())); }
   // Before an op that moves elements along the axis. The plan cannot tell that such an op needs no padding, and would
-  // compute that of every kernel before it. So a costly tensor goes to memory, with its lengths.
+  // compute that of every kernel before it. So a costly tensor goes to memory, with its lengths. That undoes any mask.
   Padded fence(Padded x, int64_t axis);
   // Gives both one layout along these axes.
   void unify(Padded& a, int64_t a_axis, Padded& b, int64_t b_axis);

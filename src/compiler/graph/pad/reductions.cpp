@@ -169,8 +169,6 @@ Padded pad_convolution(Padder& padder) {
   const Dim outputs = kernel.dims[integer("kernel_output_feature_dimension")];
   if (integer("feature_group_count") == 1) {
     padder.unify(input[0], feature, kernel, kernel_feature);
-    input[0] = padder.mask_with_zeros(input[0], {feature});
-    kernel = padder.mask_with_zeros(kernel, {kernel_feature});
   } else if (!input[0].dims[feature].is_static() || !kernel.dims[kernel_feature].is_static() || !outputs.is_static()) {
     padder.refuse("the size of a group");
   }
@@ -195,7 +193,8 @@ Padded pad_convolution(Padder& padder) {
   }
   node.op = Op::Convolution;
   set_padding(node, slides, "lhs_dilation");
-  return padder.again({input[0], kernel}, {layouts_of(dims)})[0];
+  return padder.again({padder.mask_with_zeros(input[0], {feature}), padder.mask_with_zeros(kernel, {kernel_feature})},
+                      {layouts_of(dims)})[0];
 }
 
 // A new first key puts the padding last.
