@@ -148,6 +148,13 @@ def test_division_by_a_reciprocal_is_corrected(gpu):
     np.testing.assert_array_equal(roots, n)
 
 
+@pytest.mark.parametrize("gpu", ["portable", "rdna3", "portable reciprocal", "rdna3 reciprocal"])
+def test_a_root_just_below_a_tie_rounds_down(gpu):
+    powers = np.float32([1, 4, 2**-20, np.inf])
+    x = np.concatenate([np.nextafter(powers, np.float32(0)), powers, np.abs(normal(1000)), np.float32([0, -0.0])])
+    np.testing.assert_array_equal(interpret(gpu, lambda x: (jnp.sqrt(x),), x)[0][0], np.sqrt(x))
+
+
 @pytest.mark.parametrize("gpu", ["portable", "nvidia"])
 def test_f16_keeps_its_subnormals_where_f32_does_not(gpu):
     x = np.arange(2048, dtype=np.uint16).view(F16)

@@ -70,11 +70,13 @@ Expr residual(Expr a, Expr q, Expr b, Division division) {
   return (((a - q_high * b_high) - q_high * b_low) - q_low * b_high) - q_low * b_low;
 }
 
-// Zeros, infinities and NaNs are right already, and the residual of a tiny `wanted` would underflow.
+// That of a smaller number would underflow.
+Expr has_residual(Expr size) { return size > size.like(size->type == Scalar::F32 ? 0x1p-78 : 0x1p-916); }
+
+// Zeros, infinities and NaNs are right already.
 Expr newton_step(Expr rough, Expr wanted, Expr error, Expr slope) {
   const Expr size = unary(Kind::Abs, wanted);
-  const Expr least = size.like(size->type == Scalar::F32 ? 0x1p-78 : 0x1p-916);
-  return select((unary(Kind::Abs, error) < size) & (size > least), mul_add(error, slope, rough), rough);
+  return select((unary(Kind::Abs, error) < size) & has_residual(size), mul_add(error, slope, rough), rough);
 }
 
 // Most drivers multiply by a rounded reciprocal, so that n / n may be less than 1. One step of Newton's mends that.
@@ -91,10 +93,13 @@ Expr corrected_quotient(Expr a, Expr b, Division division) {
   return newton_step(rough, a, residual(a, rough, b, division), a.like(1) / b);
 }
 
-// The same for square roots, so that those of squares are whole.
+// The same for square roots, so that those of squares are whole. The step overshoots a little, which rounds a root
+// that is just below a tie up. Tuckerman's test finds that: x is then at most the product of the two candidates.
 Expr corrected_root(Expr x, Division division) {
   const Expr rough = drivers_own(Kind::Sqrt, {x});
-  return newton_step(rough, x, residual(x, rough, rough, division), x.like(1) / (rough + rough));
+  const Expr root = newton_step(rough, x, residual(x, rough, rough, division), x.like(1) / (rough + rough));
+  const Expr below = bitcast(bits(root) - 1, x->type);
+  return select((residual(x, below, root, division) <= x.like(0)) & has_residual(x), below, root);
 }
 
 Expr expand_division(Expr node, Division division) {
