@@ -110,7 +110,9 @@ class Tiler {
   bool share_among_invocations(AttentionTiling& tiling, int64_t rows, int64_t keys) const {
     const int64_t columns = std::clamp(power_of_two(size_of(attention_.n)), kLeastSide, kMostColumns);
     const int64_t most_sums = target_.gpu_tuning.accumulators / 2;
-    const int64_t most_scores = std::min(kMostScoresEach, most_sums / 2);
+    // A gradient has two products for each score, which a device with few registers cannot hold beside its sums.
+    const bool is_crowded = attention_.products.size() > 1 && most_sums <= kMostScoresEach;
+    const int64_t most_scores = std::min(kMostScoresEach, most_sums / (is_crowded ? 4 : 2));
     tiling.invocations = std::max(
         {rows * columns / most_sums, rows * keys / most_scores, keys * columns / kMostStagedEach, int64_t{64}});
     tiling.invocations = power_of_two(tiling.invocations);
