@@ -14,7 +14,7 @@ from canter._library import library
 
 Options = Mapping[str, object]
 
-_UNSUPPORTED, _EXHAUSTED, _CANCELLED = 2, 3, 4
+_EXHAUSTED, _CANCELLED = 3, 4
 VARIES = -1  # In a shape: a size that each call decides.
 
 
@@ -22,10 +22,6 @@ class Error(RuntimeError):
     """Canter refused a program, a file or an argument, or a run failed."""
 
     __module__ = "canter"
-
-
-class UnsupportedError(Error):
-    """The program is valid, but Canter cannot run it."""
 
 
 class _OutOfMemoryError(Error, MemoryError):
@@ -119,7 +115,7 @@ def _check(error: int | None) -> None:
         _api("error_free")(error)
     if kind == _CANCELLED:
         raise KeyboardInterrupt
-    raise {_UNSUPPORTED: UnsupportedError, _EXHAUSTED: _OutOfMemoryError}.get(kind, Error)(message)
+    raise (_OutOfMemoryError if kind == _EXHAUSTED else Error)(message)
 
 
 def _until_null(getter: str, *arguments: object) -> Iterator[Any]:

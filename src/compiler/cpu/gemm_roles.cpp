@@ -20,14 +20,14 @@ using kernel::Linear;
 constexpr double kLikelyShare = 0.75;  // Of a bucket, that a run-time length fills.
 
 double likely_points(const Kernel& kernel, const Exprs& vars) {
-  const size_t lengths = kernel.demand.is_whole() ? 0 : limits_along(kernel, vars).size();
+  const size_t lengths = limits_along(kernel, vars).size();
   return static_cast<double>(product(extents_of(vars))) * std::pow(kLikelyShare, lengths);
 }
 
 // Each run of columns that a run-time length cuts short wastes half a panel.
 double likely_panels(const Kernel& kernel, Expr column, int64_t width) {
   const auto all = static_cast<double>(ceil_div(column.extent(), width));
-  const kernel::Limits limits = kernel.demand.is_whole() ? kernel::Limits() : limits_along(kernel, {column});
+  const kernel::Limits limits = limits_along(kernel, {column});
   if (limits.empty()) return all;
   const int64_t runs = column.extent() / (limits[0].stride * limits[0].extent);
   const double share = likely_points(kernel, {column}) / static_cast<double>(column.extent()) / kLikelyShare;

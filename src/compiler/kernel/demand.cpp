@@ -42,6 +42,7 @@ std::optional<int64_t> stride_of_digit(Expr place, Expr digit, int64_t extent) {
 }
 
 Limits limits_along(const Kernel& kernel, const Exprs& vars) {
+  if (kernel.demand.is_whole()) return {};
   const Ints extents = extents_of(vars);
   const Expr position = flatten(*kernel.pool, vars, extents);
   std::optional<Limits> common;

@@ -108,9 +108,7 @@ Padded pad_gather(Padder& padder) {
   Node& node = padder.old;
   Padded x = padder.operand(0);
   Indices indices(padder, padder.operand(1));
-  const Sizes lengths = node.op == Op::Gather
-                            ? Sizes(padder.ints("slice_sizes").begin(), padder.ints("slice_sizes").end())
-                            : padder.sizes(2);
+  const Sizes lengths = padder.sizes(2, "slice_sizes");
   const Ints moved = padder.ints("start_index_map");
   const Ints batching = padder.ints("operand_batching_dims");
   const Ints indices_batching = indices.in_batch(padder.ints("start_indices_batching_dims"));

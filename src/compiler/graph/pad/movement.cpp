@@ -5,12 +5,6 @@
 namespace canter::pad {
 namespace {
 
-// The sizes that a dynamic_* op has in an operand, or that its static form has in an attribute.
-Sizes sizes_from(const Padder& padder, size_t operand, std::string_view attribute) {
-  if (operand < padder.old.operands.size()) return padder.sizes(operand);
-  return {padder.ints(attribute).begin(), padder.ints(attribute).end()};
-}
-
 // The sizes of the result: an operand's elements, or else its type's. A bounded type may leave one to be `open`.
 Sizes result_sizes(Padder& padder, size_t operand, const std::function<Size(int64_t axis)>& open) {
   const Ints& shape = padder.old.type().shape;
@@ -157,9 +151,9 @@ Padded pad_slice(Padder& padder) {
     for (const Dim& dim : x.dims) limits.push_back(dim.size());
     limits[padder.old.attributes.integer("dimension")] = padder.sizes(1)[0];
   } else {
-    if (!lengths) starts = sizes_from(padder, 1, "start_indices");
-    limits = lengths ? *lengths : sizes_from(padder, 2, "limit_indices");
-    strides = sizes_from(padder, 3, "strides");
+    if (!lengths) starts = padder.sizes(1, "start_indices");
+    limits = lengths ? *lengths : padder.sizes(2, "limit_indices");
+    strides = padder.sizes(3, "strides");
   }
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     const Size size = x.dims[axis].size();
@@ -230,9 +224,9 @@ Padded pad_along(Padder& padder, Padded x, int64_t axis, Value fill, const Size&
 
 Padded pad_pad(Padder& padder) {
   Padded x = padder.operand(0);
-  const Sizes low = sizes_from(padder, 2, "edge_padding_low");
-  const Sizes high = sizes_from(padder, 3, "edge_padding_high");
-  const Sizes gaps = sizes_from(padder, 4, "interior_padding");
+  const Sizes low = padder.sizes(2, "edge_padding_low");
+  const Sizes high = padder.sizes(3, "edge_padding_high");
+  const Sizes gaps = padder.sizes(4, "interior_padding");
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     const int64_t gap = constant_stride(padder, gaps[axis], 0);
     x = pad_along(padder, x, axis, padder.operand(1).value, low[axis], high[axis], gap);

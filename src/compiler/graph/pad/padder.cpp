@@ -6,6 +6,12 @@
 #include "compiler/graph/ir/verify/verify.h"
 
 namespace canter::pad {
+namespace {
+
+// Every multiple of a length is tested by that length, so that all its masks and limits look alike.
+Size length_in(const Size& factor) { return exact_div(factor, factor.content()).value_or(factor); }
+
+}  // namespace
 
 void Dim::append(const Size& factor) {
   if (factor.constant() || factors.back() == 1) {
@@ -72,7 +78,7 @@ Ints State::lengths_of(const Dims& dims) {
   Ints lengths;
   int64_t outer = 1;
   for (const Size& factor : merged(dims).factors) {
-    const Size length = exact_div(factor, factor.content()).value_or(factor);
+    const Size length = length_in(factor);
     if (!length.constant()) lengths.insert(lengths.end(), {outer, entry_of(length)});
     outer *= extent_of(factor);
   }
@@ -96,6 +102,10 @@ Sizes Padder::sizes(size_t index) const {
             fmt::format("operand {} decides a shape, so it may depend only on sizes and constants", index));
   }
   return found->second;
+}
+
+Sizes Padder::sizes(size_t index, std::string_view attribute) const {
+  return index < old.operands.size() ? sizes(index) : Sizes(ints(attribute).begin(), ints(attribute).end());
 }
 
 Paddeds Padder::again(const Paddeds& inputs, const std::vector<Dims>& results) {
@@ -160,8 +170,7 @@ Value Padder::is_inside(const Dims& dims, const Ints& axes) {
     int64_t outer = 1;
     for (const Size& factor : dims[axis].factors) {
       if (!factor.constant()) {
-        // Every multiple of a length is tested by that length, so that all its masks look alike.
-        const Size length = exact_div(factor, factor.content()).value_or(factor);
+        const Size length = length_in(factor);
         const Ints parts = {outer, extent_of(length), shape[axis] / outer / extent_of(length)};
         const Value inside = compare("LT", iota({DType::I32, parts}, 1), value_of(length, parts));
         const Value spread = broadcast(reshape(inside, {shape[axis]}), shape, {axis});

@@ -52,6 +52,8 @@ class Padder : public Builder {
   const Ints& ints(std::string_view attribute) const { return old.attributes.ints(attribute); }
   // The elements of an operand that must depend only on sizes.
   Sizes sizes(size_t index) const;
+  // The same for a dynamic_* op, or the attribute that its static form has in place of that operand.
+  Sizes sizes(size_t index, std::string_view attribute) const;
   // The old node on other operands, with the attributes and regions that it has now.
   Paddeds again(const Paddeds& inputs, const std::vector<Dims>& results);
   [[noreturn]] void refuse(std::string_view what) const;

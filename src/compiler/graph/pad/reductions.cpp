@@ -65,8 +65,6 @@ Ints constants(const Padder& padder, const Sizes& sizes) {
   return numbers;
 }
 
-Sizes sizes_of(const Ints& numbers) { return {numbers.begin(), numbers.end()}; }
-
 void set_padding(Node& node, const std::vector<Slide>& slides, const char* base_dilations) {
   Ints padding;
   Ints dilations;
@@ -106,7 +104,7 @@ Paddeds pad_reduce_window(Padder& padder) {
   Node& node = padder.old;
   const size_t count = node.types.size();
   const auto list = [&](size_t place, std::string_view attribute) {
-    return node.op == Op::CustomCall ? padder.sizes(2 * count + place) : sizes_of(padder.ints(attribute));
+    return node.op == Op::CustomCall ? padder.sizes(2 * count + place) : padder.sizes(2 * count + place, attribute);
   };
   const Sizes lengths = list(0, "window_dimensions");
   const Ints strides = constants(padder, list(1, "window_strides"));
@@ -180,7 +178,7 @@ Padded pad_convolution(Padder& padder) {
   Dims dims(kernel.dims.size());
   dims[integer("output_batch_dimension")] = batch;
   dims[integer("output_feature_dimension")] = outputs;
-  const Sizes padding = node.op == Op::DynamicConv ? padder.sizes(2) : sizes_of(padder.ints("padding"));
+  const Sizes padding = padder.sizes(2, "padding");
   std::vector<Slide> slides;
   for (const int64_t axis : padder.ints("input_spatial_dimensions")) {
     const size_t i = slides.size();
