@@ -31,6 +31,16 @@ Value* integer(llvm::Type* type, int64_t value) {
   return llvm::ConstantInt::getSigned(type, static_cast<int64_t>(static_cast<uint64_t>(value) << unused) >> unused);
 }
 
+// x / divisor, for x from 0 to `most`. A scalar of 31 bits needs only a short multiplication.
+Value* divide_unsigned(IRBuilderBase& builder, Value* x, int64_t divisor, int64_t most) {
+  if (x->getType()->isVectorTy() || most > INT32_MAX || divisor > INT32_MAX)
+    return builder.CreateUDiv(x, integer(x->getType(), divisor));
+  // The factor is too large by less than 1 / 2^shift, and x times that is less than 1 / divisor.
+  const auto shift = static_cast<unsigned>(std::bit_width(static_cast<uint64_t>(INT32_MAX * divisor)));
+  const uint64_t factor = (uint64_t{1} << shift) / divisor + 1;
+  return builder.CreateLShr(builder.CreateMul(x, builder.getInt64(factor)), shift);
+}
+
 Value* divide(IRBuilderBase& builder, Expr node, Value* x) {
   llvm::Type* type = x->getType();
   const int64_t divisor = node->imm;
@@ -42,8 +52,8 @@ Value* divide(IRBuilderBase& builder, Expr node, Value* x) {
   // Whole multiples of the divisor make the dividend positive.
   const int64_t multiples = std::max<int64_t>(-kernel::floor_div(node[0]->lo, divisor), 0);
   if (multiples > 0) x = builder.CreateAdd(x, integer(type, multiples * divisor));
-  if (!divides) return builder.CreateURem(x, integer(type, divisor));
-  Value* quotient = builder.CreateUDiv(x, integer(type, divisor));
+  Value* quotient = divide_unsigned(builder, x, divisor, node[0]->hi + multiples * divisor);
+  if (!divides) return builder.CreateSub(x, builder.CreateMul(quotient, integer(type, divisor)));
   return multiples > 0 ? builder.CreateSub(quotient, integer(type, multiples)) : quotient;
 }
 
@@ -265,11 +275,12 @@ Value* emit_index(IRBuilderBase& builder, Expr node, const std::vector<Value*>& 
   llvm::Type* working = index_type(std::ranges::all_of(node->args, fits_32_bits) && node->imm < INT32_MAX / 4);
   Value* x = resize(builder, args[0], working);
   if (node.is(Kind::InRange)) return builder.CreateICmpULT(x, integer(working, node->imm));
-  const bool divides = node.is(Kind::FloorDiv) || node.is(Kind::FloorMod);
-  return resize(
-      builder,
-      divides ? divide(builder, node, x) : emit_integer(builder, node->kind, x, resize(builder, args[1], working)),
-      own);
+  if (node.is(Kind::FloorDiv) || node.is(Kind::FloorMod)) return resize(builder, divide(builder, node, x), own);
+  Value* y = resize(builder, args[1], working);
+  if (node->lanes > 1 || !(node.is(Kind::Min) || node.is(Kind::Max)))
+    return resize(builder, emit_integer(builder, node->kind, x, y), own);
+  // The fast instruction selector knows no intrinsics.
+  return builder.CreateSelect(node.is(Kind::Min) ? builder.CreateICmpSLT(x, y) : builder.CreateICmpSGT(x, y), x, y);
 }
 
 Expr expand_for(const Target& target, Expr node) {

@@ -5,6 +5,7 @@
 #include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Pass.h>
+#include <llvm/PassInfo.h>
 #include <llvm/Support/CommandLine.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
@@ -53,6 +54,44 @@ constexpr std::pair<const char*, const char*> kLlvmOptions[] = {
     {"x86-cmov-converter", "false"},
     {"x86-machine-combiner", "false"},
     {"pre-RA-sched", "source"},  // The emitter's order needs few registers.
+};
+
+// Passes for x86 that have no option to turn them off, or that still ask for their analyses when they are off.
+// clang-format off
+constexpr std::string_view kIdlePasses[] = {
+    // For what kernels do not have: library calls, exceptions, atomics, garbage collection and debug information.
+    "atomic-expand", "callbrprepare", "cfi-instr-inserter", "dwarf-eh-prepare", "expand-memcmp", "expand-reductions",
+    "fixup-statepoint-caller-saved", "funclet-layout", "gc-analysis", "gc-lowering", "indirectbr-expand",
+    "livedebugvalues", "mergeicmps", "objc-arc-contract", "partially-inline-libcalls", "remove-loads-into-fake-uses",
+    "removeredundantdebugvalues", "replace-with-veclib", "scoped-noalias-aa", "shadow-stack-gc-lowering",
+    "stackmap-liveness", "tbaa", "x86-cf-opt", "x86-dyn-alloca-expander", "x86-partial-reduction",
+    // Instrumentation and hardening that we never ask for.
+    "fentry-insert", "kcfi", "machine-sanmd", "patchable-function", "post-inline-ee-instrument",
+    "pseudo-probe-inserter", "regallocscoringpass", "safe-stack", "stack-frame-layout", "x86-lvi-load", "x86-lvi-ret",
+    "x86-return-thunks", "x86-seses", "x86-slh", "xray-instrumentation",
+    // Optimisations that are off, or that gain nothing here.
+    "early-ifcvt", "machine-latecleanup", "machine-scheduler", "machinelicm", "opt-phis", "post-RA-sched",
+    "postra-machine-sink", "shrink-wrap", "stack-coloring", "x86-cmov-conversion", "x86-domain-reassignment",
+    "x86-optimize-leas",
+};
+// clang-format on
+
+class Pipeline final : public llvm::legacy::PassManager {
+ public:
+  explicit Pipeline(const Target& target) : is_x86_(target.cpu.is_x86()) {}
+
+  void add(llvm::Pass* pass) override {
+    const llvm::PassInfo* info = llvm::Pass::lookupPassInfo(pass->getPassID());
+    if (is_x86_ && info != nullptr && std::ranges::count(kIdlePasses, std::string_view(info->getPassArgument())) > 0) {
+      left_out_.emplace_back(pass);
+    } else {
+      PassManager::add(pass);
+    }
+  }
+
+ private:
+  bool is_x86_;
+  std::vector<std::unique_ptr<llvm::Pass>> left_out_;
 };
 
 void set_up_llvm() {
@@ -119,13 +158,14 @@ CpuFeatures named_cpu(const std::string& name) {
 // One thread's LLVM. Setting its passes up takes about as long as compiling a small kernel, so it is used again.
 class Generator {
  public:
-  Generator(const Target& target, Effort effort) {
+  Generator(const Target& target, Effort effort) : passes_(target) {
     const auto level = effort == Effort::Quick ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Less;
     std::string features = target.cpu.features;
     if (target.tuning.has_slow_gathers) features += ",+prefer-no-gather,+prefer-no-scatter";
     machine_.reset(find_backend(target.cpu.triple)
                        .createTargetMachine(triple_argument(target.cpu.triple), target.cpu.name, features, {},
                                             llvm::Reloc::PIC_, llvm::CodeModel::Small, level));
+    if (target.cpu.is_x86()) machine_->setFastISel(true);
     context_.setDiscardValueNames(true);
     expect(!machine_->addPassesToEmitFile(passes_, stream_, nullptr, llvm::CodeGenFileType::ObjectFile),
            "LLVM writes objects");
@@ -147,6 +187,7 @@ class Generator {
       registers.add(llvm::createEarlyCSEPass());
       registers.run(module);
     }
+    if (target.cpu.is_x86()) divide_between_selectors(module);
     if (listing != nullptr) llvm::raw_string_ostream(*listing) << module;
     object_.clear();
     passes_.run(module);
@@ -158,7 +199,7 @@ class Generator {
   std::unique_ptr<llvm::TargetMachine> machine_;
   llvm::SmallVector<char, 0> object_;
   llvm::raw_svector_ostream stream_{object_};
-  llvm::legacy::PassManager passes_;
+  Pipeline passes_;
   int uses_ = 0;
 };
 

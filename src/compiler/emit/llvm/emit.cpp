@@ -164,12 +164,10 @@ class Emitter {
     });
   }
 
-  Value* base_of(int number) {
-    const Buffer& buffer = procedure_.buffers[number];
-    Value* base = function_->getArg(3);
-    if (buffer.space == MemorySpace::Argument) base = argument(buffer.index);
-    if (buffer.space == MemorySpace::Stack) base = stack_[buffer.index];
-    return buffer.offset == 0 ? base : builder_.CreateConstGEP1_64(builder_.getInt8Ty(), base, buffer.offset);
+  // The memory that the buffer is a part of.
+  Value* base_of(const Buffer& buffer) {
+    if (buffer.space == MemorySpace::Argument) return argument(buffer.index);
+    return buffer.space == MemorySpace::Stack ? stack_[buffer.index] : function_->getArg(3);
   }
 
   // Takes the terms that belong in the innermost frame out of `sum`.
@@ -178,17 +176,22 @@ class Emitter {
     return sum.extract([&](const Linear::Term& term) { return &placement_.home_of(term.atom) == &home; });
   }
 
-  Value* address(int buffer, Scalar type, Expr index) {
-    llvm::Type* element = llvm_type(builder_, type, 1);
-    Linear sum(index);
-    const int64_t constant = std::exchange(sum.constant, 0);
-    const Expr varying = sum.build();
-    Value* pointer = placement_.once({address_tag(buffer, type), varying->id}, varying, [&] {
-      if (sum.terms.empty()) return base_of(buffer);
-      Value* inner = value(take_innermost(sum, varying).build());
-      return builder_.CreateGEP(element, address(buffer, type, sum.build()), inner);
+  // The base, moved by an index that has no constant term.
+  Value* moved_base(int buffer, Scalar type, Expr index) {
+    return placement_.once({address_tag(buffer, type), index->id}, index, [&] {
+      Linear sum(index);
+      if (sum.terms.empty()) return base_of(procedure_.buffers[buffer]);
+      Value* inner = value(take_innermost(sum, index).build());
+      return builder_.CreateGEP(llvm_type(builder_, type, 1), moved_base(buffer, type, sum.build()), inner);
     });
-    return constant == 0 ? pointer : builder_.CreateConstGEP1_64(element, pointer, constant);
+  }
+
+  // Constants are added last, where they become part of the instruction and take no register.
+  Value* address(int buffer, Scalar type, Expr index) {
+    Linear sum(index);
+    const int64_t bytes = std::exchange(sum.constant, 0) * bytes_of(type) + procedure_.buffers[buffer].offset;
+    Value* pointer = moved_base(buffer, type, sum.build());
+    return bytes == 0 ? pointer : builder_.CreateConstGEP1_64(builder_.getInt8Ty(), pointer, bytes);
   }
 
   // The address of each lane.

@@ -19,6 +19,9 @@ namespace canter::cpu {
 // Adds the procedure to `module` as its one function, and returns the C functions that it calls.
 std::vector<std::string> emit_procedure(llvm::Module& module, const Procedure& procedure, const Target& target);
 
+// Marks how much of each block's end the fast instruction selector takes.
+void divide_between_selectors(llvm::Module& module);
+
 // F16 and BF16 are held as integers, since LLVM would move them through f32 on many CPUs.
 llvm::Type* llvm_type(llvm::IRBuilderBase& builder, Scalar type, int lanes);
 
