@@ -14,7 +14,6 @@ using kernel::ceil_div;
 using kernel::Kernel;
 using Order = Axis::Order;
 
-constexpr int kRepeatedCode = 128;  // Instructions in all the copies of a reduction that speed alone calls for.
 constexpr int kMostUnrolledCode = 1200;
 constexpr int kMostOverlappedCode = 400;
 
@@ -37,7 +36,7 @@ class LoopChooser {
     int copies = 1;
     for (size_t i : short_axes(kernel_.axes)) {
       const int extent = static_cast<int>(loops_[i].var.extent());
-      const bool helps = !reductions_.empty() || (vector < loops_.size() && (vector < i || deinterleaves(i, vector)));
+      const bool helps = helps_reductions(i) || (vector < loops_.size() && (vector < i || deinterleaves(i, vector)));
       if (i == vector || !helps || size_ * copies * extent > kMostUnrolledCode) continue;
       copies *= loops_[i].copies = extent;
     }
@@ -73,6 +72,18 @@ class LoopChooser {
                            stride_of(store.index, last) == 1 && stride_of(store.index, var) == last.extent();
     const double apart = access_cost(store.index, var, lanes);
     return is_joined ? std::min(apart, static_cast<double>(std::max<int64_t>(last.extent(), 8))) : apart;
+  }
+
+  // Copies of a reduction hide each other's latency, and share what they have in common. One with a reduction inside it
+  // needs no help with the first.
+  bool helps_reductions(size_t short_axis) const {
+    const Expr var = loops_[short_axis].var;
+    return std::ranges::any_of(reductions_, [&](Expr reduce) {
+      const Exprs inside = kernel::post_order({reduce});
+      const auto is_nested = [&](Expr node) { return node.is(Kind::Reduce) && node != reduce; };
+      const auto is_shared = [&](Expr node) { return is_load(node) && node->vars.any() && !node.uses(var); };
+      return std::ranges::none_of(inside, is_nested) || std::ranges::any_of(inside, is_shared);
+    });
   }
 
   // Whether a load takes one field of records that the short axis runs through, so that its copies share their loads.

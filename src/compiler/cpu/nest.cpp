@@ -19,6 +19,7 @@ using kernel::Copy;
 using kernel::Reduction;
 
 constexpr int kMostUnrolledCode = 256;  // Instructions, for a reduction that runs in order.
+constexpr int64_t kLongReduction = 64;  // Elements, beside which what is done with their total takes little time.
 
 // Each of `copies` for each copy of `loop`, the latter varying fastest.
 Copies multiply(const Copies& copies, const Loop& loop, const Pieces& pieces) {
@@ -75,13 +76,24 @@ class VectorExpander final : public kernel::Expander {
         for (auto& [var, value] : rows.emplace_back(copy).values) value = at_lane(value, lane);
       }
     }
-    const int own_lanes = lanes_for(target_, {reduction.values[0]}, own);
+    const int own_lanes = affordable_lanes(reduction, own, rows.size());
     const Exprs partials = partial_totals(reduction, own, rows, own_lanes);
     Exprs totals;
     for (auto first = partials.begin(); first != partials.end(); first += lanes) {
       totals.push_back(total_of_each(reduction.op, Exprs(first, first + lanes), own_lanes));
     }
     return totals;
+  }
+
+  // An inner reduction that runs along its own axis is copied for each lane of the outer one.
+  int affordable_lanes(const Reduction& reduction, Expr own, size_t copies) {
+    int lanes = lanes_for(target_, {reduction.values[0]}, own);
+    for (Expr inner : kernel::outermost_reductions({reduction.values[0]})) {
+      if (!inner.uses(own) || Reduction(inner).points() < kLongReduction) continue;
+      const auto size = static_cast<int64_t>(copies) * kernel::code_size({inner});
+      while (lanes > 2 && lanes * size > kRepeatedCode && cost_.own_var(inner, own, lanes)) lanes /= 2;
+    }
+    return lanes;
   }
 
   // Independent accumulators hide the latency of combining, unless the body is long enough to do that itself.

@@ -239,17 +239,21 @@ Stores join_stores(Stores stores) {
       enrol(families, store.buffer, store.index, i);
   }
   for (const auto& [key, family] : families) {
-    const Expr index = stores[family.begin()->second].index;
-    const int lanes = index->lanes;
-    const int64_t stride = *stride_of_lanes(index);
-    const std::vector<size_t> run = run_of(family, family.begin()->first, stride);
-    Exprs parts;
-    for (size_t i : run) parts.push_back(stores[i].value);
-    for (int64_t i = 0; i < std::ssize(run); ++i) {
-      stores[run[i]].index = index - index.pool().lane(lanes) * (stride - 1) + i * lanes;
-      stores[run[i]].value = pick(parts, lanes, lanes_by(lanes, [&](int lane) {
-                                    return (i * lanes + lane) % stride * lanes + (i * lanes + lane) / stride;
-                                  }));
+    const Expr first = stores[family.begin()->second].index;
+    const int lanes = first->lanes;
+    const int64_t stride = *stride_of_lanes(first);
+    // Each copy of a vector is a run of its own.
+    for (int64_t start = family.begin()->first; family.contains(start); start += stride * lanes) {
+      const std::vector<size_t> run = run_of(family, start, stride);
+      const Expr index = stores[family.at(start)].index;
+      Exprs parts;
+      for (size_t i : run) parts.push_back(stores[i].value);
+      for (int64_t i = 0; i < std::ssize(run); ++i) {
+        stores[run[i]].index = index - index.pool().lane(lanes) * (stride - 1) + i * lanes;
+        stores[run[i]].value = pick(parts, lanes, lanes_by(lanes, [&](int lane) {
+                                      return (i * lanes + lane) % stride * lanes + (i * lanes + lane) / stride;
+                                    }));
+      }
     }
   }
   return stores;

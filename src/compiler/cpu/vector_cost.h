@@ -8,6 +8,8 @@
 
 namespace canter::cpu {
 
+constexpr int kRepeatedCode = 128;  // Instructions in all the copies of a reduction that speed alone calls for.
+
 // The lanes, a power of two up to `most`, for a loop of `extent`. Where masks are free, the last few may be idle.
 int lanes_within(const Target& target, int most, int64_t extent);
 
