@@ -204,7 +204,7 @@ def test_a_large_program_is_found_before_jaxlib_converts_it(tmp_path: Path) -> N
         def chain(x):
             for i in range(400):
                 x = x + (i + int(os.environ["STEP"]))
-            return x
+            return x + jax.lax.erf_inv(0.0 * x).astype(np.int32)  # No envelope holds this op.
         calls = []
         lowered = jax.jit(chain).lower(np.int32(0))
         sys.setprofile(count)
@@ -217,6 +217,8 @@ def test_a_large_program_is_found_before_jaxlib_converts_it(tmp_path: Path) -> N
 def test_text_and_analyses() -> None:
     compiled: Any = jax.jit(jnp.matmul).lower(normal(64, 32), normal(32, 16)).compile()
     assert "dot" in compiled.as_text()
+    long: Any = jax.jit(lambda x: sum(jnp.tanh(x * i) for i in range(100))).lower(normal(4)).compile()
+    assert "tanh" in long.as_text()  # It came in an envelope.
     assert compiled.cost_analysis()["flops"] == pytest.approx(2 * 64 * 32 * 16, rel=0.05)
     assert compiled.memory_analysis().argument_size_in_bytes == (64 * 32 + 32 * 16) * 4
     assert compiled.memory_analysis().output_size_in_bytes == 64 * 16 * 4

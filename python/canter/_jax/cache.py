@@ -1,16 +1,17 @@
 """A second key into the disk cache, which spares jaxlib's work too.
 
 Before jaxlib calls a plugin, it converts the module to portable bytecode. For a large model that takes fifty times as
-long as loading the compiled program, so such a model is also kept under a hash of the module as JAX has it.
+long as loading the compiled program. One that cannot go in an envelope is therefore also kept under a hash of the
+module as JAX has it.
 """
 
 import ctypes
-import io
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jaxlib
 
+from canter._jax import envelope
 from canter._library import library
 
 # A smaller module converts quickly, and a larger one is mostly constants, which the cache would not keep.
@@ -25,12 +26,13 @@ def _sized(data: bytes) -> tuple[bytes, ctypes.c_size_t]:
 def compile_and_load(
     original: Callable[..., Any], backend: Any, module: Any, devices: Any, options: Any, callbacks: Sequence[Any]
 ) -> Any:
-    stream = io.BytesIO()
-    module.operation.write_bytecode(stream)
-    if callbacks or stream.tell() not in _WORTH_KEEPING:
-        del stream
+    bytecode = envelope.write_bytecode(module)
+    if envelope.suits(bytecode):
+        return original(backend, envelope.enclose(module, bytecode), devices, options, callbacks)
+    if callbacks or len(bytecode) not in _WORTH_KEEPING:
+        del bytecode
         return original(backend, module, devices, options, callbacks)
-    key = (jaxlib.__version__ + backend.platform_version).encode() + stream.getvalue() + options.SerializeAsString()
+    key = (jaxlib.__version__ + backend.platform_version).encode() + bytecode + options.SerializeAsString()
     found: list[bytes] = []
     library().canter_private_cache_find(*_sized(key), _Receive(lambda *value: found.append(ctypes.string_at(*value))))
     if found:

@@ -1,4 +1,4 @@
-"""What JAX lacks on a platform that it does not know. This and lowerings.py hold every use of its private names."""
+"""What JAX lacks on a platform that it does not know. This, envelope.py and lowerings.py use its private names."""
 
 import contextlib
 import os
@@ -25,7 +25,7 @@ def install(platform: str, device: str) -> None:
         platform,
         library_path=str(library_path()),
         priority=-100,
-        options=lambda: {"device": device, **_address_option()},
+        options=lambda: _prepare_client(device),
     )
     mlir._platforms_with_donation.append(platform)
     if device == "cpu":
@@ -37,6 +37,12 @@ def install(platform: str, device: str) -> None:
     os.register_at_fork(after_in_child=lambda: _refuse_to_compile(platform))
     mlir.register_lowering(buffer_callback.buffer_callback_p, _lower_buffer_callback, platform=platform)
     lowerings.install(platform, is_gpu=device != "cpu")
+
+
+def _prepare_client(device: str) -> dict[str, Any]:
+    """Returns the client's options."""
+    xla_client.CompileOptions()  # The first reads XLA's flags, which XLA's own clients also do as they start.
+    return {"device": device, **_address_option()}
 
 
 def _address_option() -> dict[str, Any]:
@@ -83,8 +89,12 @@ def _allow_persistent_cache(platform: str) -> None:
     original = compilation_cache.is_cache_used
 
     def is_cache_used(backend: Any) -> bool:
+        if backend.platform != platform:
+            return original(backend)
+        # JAX would otherwise hash every module for a key that nothing looks up.
+        wants_key = jax.config.values["jax_compilation_cache_dir"] or distributed.global_state.client is not None
         listed: Any = _ListedBackend(backend)
-        return original(listed if backend.platform == platform else backend)
+        return bool(wants_key) and original(listed)
 
     compilation_cache.is_cache_used = is_cache_used
 

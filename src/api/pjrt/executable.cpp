@@ -7,6 +7,7 @@
 #include "api/pjrt/buffer.h"
 #include "api/pjrt/client.h"
 #include "api/pjrt/table.h"
+#include "compiler/graph/reader/bytecode/bytecode.h"
 #include "support/error.h"
 
 namespace canter::pjrt {
@@ -54,7 +55,7 @@ void describe_program(Query<ExecutableHandle, ProgramText*>& query) {
   // Hosts convert the answer to HLO, which has none of Shardy's ops.
   if (query.object->devices.size() > 1)
     fail(ErrorKind::Unsupported, "a partitioned program has no text; see CANTER_DUMP");
-  const std::string_view source = query.object->compilation->signature().source;
+  const std::string source = without_envelope(query.object->compilation->signature().source);
   ProgramText& program = *query.answer;
   program.format = list_of("mlir"sv);
   if (program.code != nullptr) {

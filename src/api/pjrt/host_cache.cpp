@@ -1,8 +1,16 @@
-// The disk cache, lent to Python for bytes of its own (see python/canter/_jax/cache.py).
+// What Python needs to spare jaxlib converting a module: see python/canter/_jax/envelope.py and cache.py.
 #include "abi/program_cache.h"
 #include "compiler/driver/compile.h"
+#include "compiler/graph/reader/bytecode/bytecode.h"
 
 using namespace canter;
+
+extern "C" __attribute__((visibility("default"))) int canter_private_can_read(const char* module, size_t size) noexcept
+    try {
+  return can_read_unconverted({module, size}) ? 1 : 0;
+} catch (const std::exception&) {
+  return 0;
+}
 
 // Passes the value to `receive`, if there is one.
 extern "C" __attribute__((visibility("default"))) void canter_private_cache_find(

@@ -37,7 +37,8 @@ void skip_use_orders(Cursor& cursor, size_t values) {
 class Reader {
  public:
   Reader(const Container& file, Module& module) : file_(file), module_(module), entries_(file, module) {
-    for (const OpName& name : file.op_names) forms_.push_back(form_of(name));
+    for (const OpName& name : file.op_names)
+      forms_.push_back(file.is_unconverted ? unconverted_form(name) : form_of(name));
   }
 
   void read() {
@@ -173,21 +174,47 @@ class Reader {
   int depth_ = 0;
 };
 
+Module read(std::string_view data, bool is_unconverted) {
+  Container file = read_container(data);
+  file.is_unconverted = is_unconverted;
+  Module module;
+  Reader(file, module).read();
+  verify(module);
+  return module;
+}
+
+// Null unless the module is an envelope.
+const std::string* contents_of(const Module& module) {
+  if (module.functions.size() != 1 || module.functions[0].body.nodes.size() != 1) return nullptr;
+  const Node& call = *module.functions[0].body.nodes[0];
+  if (call.op != Op::CustomCall || call.attributes.text("call_target_name") != "canter.envelope") return nullptr;
+  const Attribute* config = call.attributes.find("backend_config");
+  const std::string* contents = config != nullptr ? config->as<std::string>() : nullptr;
+  if (contents == nullptr || !can_read_unconverted(*contents)) damaged("an envelope holds no module that Canter reads");
+  return contents;
+}
+
 }  // namespace
 }  // namespace bytecode
 
 bool is_bytecode(std::string_view data) { return data.starts_with(bytecode::kMagic); }
 
 Module read_bytecode(std::string_view data, std::string_view file_name) {
-  Module module;
   try {
-    const bytecode::Container file = bytecode::read_container(data);
-    bytecode::Reader(file, module).read();
-    verify(module);
+    Module module = bytecode::read(data, /*is_unconverted=*/false);
+    if (const std::string* contents = bytecode::contents_of(module))
+      return bytecode::read(*contents, /*is_unconverted=*/true);
+    return module;
   } catch (const Error& error) {
     fail(error.kind(), "{}: {}", file_name, error.what());
   }
-  return module;
+}
+
+std::string without_envelope(std::string_view data) {
+  if (!is_bytecode(data)) return std::string(data);
+  const Module module = bytecode::read(data, /*is_unconverted=*/false);
+  const std::string* contents = bytecode::contents_of(module);
+  return contents != nullptr ? *contents : std::string(data);
 }
 
 }  // namespace canter

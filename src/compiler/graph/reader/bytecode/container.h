@@ -29,6 +29,7 @@ struct Entry {
 // Refers to the file's bytes.
 struct Container {
   uint64_t format = 0;
+  bool is_unconverted = false;  // In StableHLO's own dialect, and not VHLO.
   std::vector<std::string_view> strings;
   std::vector<OpName> op_names;
   std::vector<Entry> attributes;

@@ -12,8 +12,9 @@ namespace {
 
 // clang-format off
 enum class BuiltinAttribute : uint8_t {
-  Array = 0, Dictionary = 1, String = 2, Symbol = 4, Type = 6, Integer = 8, Float = 9, CallSite = 10,
-  FileLineColumn = 11, Fused = 12, FusedWithMetadata = 13, Name = 14, DenseElements = 18, FileLineColumnRange = 22,
+  Array = 0, Dictionary = 1, String = 2, Symbol = 4, Type = 6, Unit = 7, Integer = 8, Float = 9, CallSite = 10,
+  FileLineColumn = 11, Fused = 12, FusedWithMetadata = 13, Name = 14, UnknownPlace = 15, DenseArray = 17,
+  DenseElements = 18, FileLineColumnRange = 22,
 };
 enum class BuiltinType : uint8_t {
   Integer = 0, Function = 2, Complex = 9, Tensor = 13, EncodedTensor = 14, Tuple = 15,
@@ -45,19 +46,8 @@ constexpr ScalarCode kVhloScalars[] = {
 };
 // clang-format on
 
-template <typename Code>
-Code read_code(Cursor& cursor) {
-  return static_cast<Code>(std::min<uint64_t>(cursor.varint(), UINT8_MAX));
-}
-
 Attribute spelling(Cursor& cursor, const std::vector<const char*>& names) {
   return std::string(lookup(names, cursor.varint(), "enumerator"));
-}
-
-Ints signed_list(Cursor& cursor) {
-  Ints values(cursor.count());
-  for (int64_t& value : values) value = cursor.signed_varint();
-  return values;
 }
 
 // Roughly the words that a copy of the attribute takes.
@@ -90,6 +80,27 @@ Type builtin_integer(uint64_t width_and_sign) {
 
 }  // namespace
 
+Ints signed_list(Cursor& cursor) {
+  Ints values(cursor.count());
+  for (int64_t& value : values) value = cursor.signed_varint();
+  return values;
+}
+
+Attribute comparison_direction(Cursor& cursor) { return spelling(cursor, {"EQ", "NE", "GE", "GT", "LE", "LT"}); }
+
+Attribute comparison_type(Cursor& cursor) {
+  return spelling(cursor, {"NOTYPE", "FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"});
+}
+
+Attribute precision(Cursor& cursor) { return spelling(cursor, {"DEFAULT", "HIGH", "HIGHEST"}); }
+
+bool is_known_builtin_attribute(Cursor& cursor) {
+  using enum BuiltinAttribute;
+  const auto code = read_code<BuiltinAttribute>(cursor);
+  return code <= String || code == Symbol || (code >= BuiltinAttribute::Type && code <= UnknownPlace) ||
+         code == DenseArray || code == DenseElements || code == FileLineColumnRange;
+}
+
 Entries::Entries(const Container& file, Module& module)
     : file_(file),
       module_(module),
@@ -108,6 +119,7 @@ const Attribute& Entries::attribute(uint64_t index) {
     if (!entry.is_text && entry.dialect == "vhlo") value = vhlo_attribute(cursor);
     if (!entry.is_text && entry.dialect == "builtin") value = builtin_attribute(cursor);
     if (!entry.is_text && entry.dialect == "sdy") value = shardy_attribute(cursor);
+    if (!entry.is_text && entry.dialect == "stablehlo" && file_.is_unconverted) value = stablehlo_attribute(cursor);
     slot = std::make_unique<Attribute>(std::move(value));
   }
   return *slot;
@@ -123,6 +135,7 @@ Attribute Entries::builtin_attribute(Cursor& cursor) {
     case BuiltinAttribute::Type: return type(cursor.varint());
     case Integer:
     case Float: return number(cursor);
+    case DenseArray: return array(cursor);
     case DenseElements: return tensor(cursor);
     default: return {};
   }
@@ -134,8 +147,8 @@ Attribute Entries::vhlo_attribute(Cursor& cursor) {
   switch (code) {
     case Array: return list(cursor);
     case Boolean: return cursor.varint() != 0;
-    case ComparisonDirection: return spelling(cursor, {"EQ", "NE", "GE", "GT", "LE", "LT"});
-    case ComparisonType: return spelling(cursor, {"NOTYPE", "FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"});
+    case ComparisonDirection: return comparison_direction(cursor);
+    case ComparisonType: return comparison_type(cursor);
     case ApiVersion: return static_cast<int64_t>(cursor.varint());
     case Dictionary: return dictionary(cursor);
     case FftType: return spelling(cursor, {"FFT", "IFFT", "RFFT", "IRFFT"});
@@ -145,7 +158,7 @@ Attribute Entries::vhlo_attribute(Cursor& cursor) {
       return Attributes{{"output_tuple_indices", signed_list(cursor)},
                         {"operand_index", cursor.signed_varint()},
                         {"operand_tuple_indices", signed_list(cursor)}};
-    case Precision: return spelling(cursor, {"DEFAULT", "HIGH", "HIGHEST"});
+    case Precision: return precision(cursor);
     case RngAlgorithm: return spelling(cursor, {"DEFAULT", "THREE_FRY", "PHILOX"});
     case RngDistribution: return spelling(cursor, {"INVALID", "UNIFORM", "NORMAL"});
     case String: return std::string(lookup(file_.strings, cursor.varint(), "string"));
@@ -193,6 +206,12 @@ Attribute Entries::number(Cursor& cursor) {
 
 Attribute Entries::tensor(Cursor& cursor) {
   const Type& contents = type(cursor.varint());
+  return literal_from_raw(contents, cursor.blob());
+}
+
+Attribute Entries::array(Cursor& cursor) {
+  const Type& element = type(cursor.varint());
+  const Type contents = tensor_type(element, {static_cast<int64_t>(cursor.count())});
   return literal_from_raw(contents, cursor.blob());
 }
 

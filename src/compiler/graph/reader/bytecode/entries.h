@@ -1,12 +1,28 @@
 // Decodes a bytecode file's attributes, types and locations, each once and only when it is asked for.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "compiler/graph/ir/graph.h"
 #include "compiler/graph/reader/bytecode/container.h"
 
 namespace canter::bytecode {
+
+// The number that says what kind of attribute or type follows.
+template <typename Code>
+Code read_code(Cursor& cursor) {
+  return static_cast<Code>(std::min<uint64_t>(cursor.varint(), UINT8_MAX));
+}
+
+// What VHLO and StableHLO write alike.
+Ints signed_list(Cursor& cursor);
+Attribute comparison_direction(Cursor& cursor);
+Attribute comparison_type(Cursor& cursor);
+Attribute precision(Cursor& cursor);
+
+bool is_known_builtin_attribute(Cursor& cursor);
+Attribute stablehlo_attribute(Cursor& cursor);  // Empty if it is not one of the common kinds.
 
 class Entries {
  public:
@@ -28,6 +44,7 @@ class Entries {
   Attribute dictionary(Cursor& cursor);
   Attribute number(Cursor& cursor);
   Attribute tensor(Cursor& cursor);
+  Attribute array(Cursor& cursor);
   const Attribute& member(Cursor& cursor);
   const std::string& text(Cursor& cursor);
   std::string counted_text(Cursor& cursor);  // A copy, which counts towards the budget.

@@ -20,5 +20,6 @@ struct OpForm {
 };
 
 OpForm form_of(const OpName& name);
+OpForm unconverted_form(const OpName& name);
 
 }  // namespace canter::bytecode
