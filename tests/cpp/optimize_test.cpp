@@ -155,10 +155,10 @@ TEST(WidenAccumulation, LeavesOperandsToADotInstructionUnlessTheInt8ScheduleTake
   EXPECT_EQ(operand_type("bf16", true), DType::BF16);
 }
 
-TEST(LayOutPairs, MakesKEvenAndPutsTheSmallerOperandInMemory) {
+TEST(LayOutWords, MakesKEvenAndPutsTheSmallerOperandInMemory) {
   const Rewrite rewrite(bfloat_product("bf16"), [](Module& module) {
     widen_accumulation(module, {.dots = {kDotBf16}});
-    lay_out_pairs(module, {.dots = {kDotBf16}});
+    lay_out_words(module, {.dots = {kDotBf16}});
   });
   EXPECT_EQ(rewrite.after, "pad pad dot_general convert");
   EXPECT_EQ(rewrite.find(Op::Materialize).type(), Type(DType::BF16, {32, 32, 2}));

@@ -36,5 +36,6 @@ class Plan:
         self.procedures = [path.stem.rsplit("_", 1)[0] for path in folder.glob("*.ll")]
         loops = "".join(path.read_text() for path in folder.glob("*.loops.txt"))
         self.schedules = set(re.findall(r"^schedule (\S+)", loops, re.MULTILINE))
+        self.k_per_instruction = set(map(int, re.findall(r"k_per_instruction=(\d+)", loops)))
         self.code = {path.name for path in folder.glob("*.bin")}
         self.times = (folder / "times.txt").read_text()

@@ -79,6 +79,7 @@ std::vector<Literal> evaluate_call(Invocation invocation) {
 CompileOptions options_for(runtime::Device& device) {
   CompileOptions options = options_from_environment();
   options.gpu = checked_features(device);
+  if (!options.gpu) options.cpu = checked_cpu(options.cpu);
   options.stopwatch = stopwatch_if_tuning(device);
   return options;
 }

@@ -36,6 +36,7 @@ void compile_bucket(bundle::Bundle& bundle, std::string_view source, const std::
     settings.half_products |= options.half_products;
     if (options.threads != 0) settings.threads = options.threads;
     if (is_cpu && !options.cpus[i].empty()) settings.cpu = options.cpus[i];
+    if (is_cpu && options.output.empty()) settings.cpu = checked_cpu(settings.cpu);
     if (!is_cpu) settings.gpu = features_of(bundle.variants[i], options);
     if (options.output.empty()) settings.stopwatch = stopwatch_if_tuning(*options.device);
     const auto make = [&] { return compile(std::move(module), settings); };
@@ -45,7 +46,7 @@ void compile_bucket(bundle::Bundle& bundle, std::string_view source, const std::
     entry.result_aliases = program.result_aliases;
     if (!options.output.empty()) refuse_host_calls(program.steps);
     add_code(bundle, bundle.variants[i], std::move(program));
-    if (!options.output.empty()) add_probe(bundle, bundle.variants[i], settings.gpu);
+    if (!options.output.empty()) add_probe(bundle, bundle.variants[i], settings);
   }
   bundle.entries.push_back(std::move(entry));
 }

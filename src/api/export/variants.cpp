@@ -7,7 +7,6 @@
 
 #include "abi/routines.h"
 #include "api/probe/probe.h"
-#include "compiler/driver/compile.h"
 #include "runtime/model/file.h"
 #include "runtime/model/host_cpu.h"
 #include "runtime/routines/registry.h"
@@ -64,7 +63,13 @@ void add_code(bundle::Bundle& bundle, bundle::Variant& variant, Program program)
   variant.code.push_back(to_code(bundle, std::move(program)));
 }
 
-void add_probe(bundle::Bundle& bundle, bundle::Variant& variant, std::optional<GpuFeatures> features) {
+void add_probe(bundle::Bundle& bundle, bundle::Variant& variant, const CompileOptions& options) {
+  if (bundle::uses_tiles(variant) && !variant.probe) {
+    Program probe = compile_probe(options.cpu);
+    probe.target.clear();
+    variant.probe = to_code(bundle, std::move(probe));
+  }
+  const std::optional<GpuFeatures>& features = options.gpu;
   if (!features || !bundle::uses_matrices(variant)) return;
   // A device may have only the matrices that the variant needs.
   GpuFeatures needed = *features;

@@ -1,7 +1,7 @@
 // The variants of a bundle, before they have code.
 #pragma once
 
-#include "abi/shader.h"
+#include "compiler/driver/compile.h"
 #include "runtime/model/bundle.h"
 
 namespace canter::bundler {
@@ -18,7 +18,7 @@ void add_code(bundle::Bundle& bundle, bundle::Variant& variant, Program program)
 // Throws if the program calls something that a process without JAX cannot have.
 void refuse_host_calls(const std::vector<Step>& steps);
 
-// If the variant's code uses cooperative matrices, gives it the program that tries them. `features` are its GPU's.
-void add_probe(bundle::Bundle& bundle, bundle::Variant& variant, std::optional<GpuFeatures> features);
+// If the variant's code uses cooperative matrices or AMX, gives it the program that tries them.
+void add_probe(bundle::Bundle& bundle, bundle::Variant& variant, const CompileOptions& options);
 
 }  // namespace canter::bundler

@@ -166,6 +166,7 @@ CompileOptions options_for(const std::vector<Device*>& devices) {
   for (Device* device : devices) {
     if (options.gpu) options.gpu->intersect(*checked_features(device->open()));
   }
+  if (!options.gpu) options.cpu = checked_cpu(options.cpu);
   if (devices.size() == 1) options.stopwatch = stopwatch_if_tuning(devices[0]->open());
   return options;
 }

@@ -2,12 +2,15 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 
 #include "abi/program_cache.h"
 #include "compiler/driver/compile.h"
 #include "compiler/graph/reader/reader.h"
+#include "runtime/model/devices.h"
+#include "runtime/model/host_cpu.h"
 #include "runtime/model/probe.h"
 
 namespace canter {
@@ -16,11 +19,10 @@ namespace {
 // The operands are whole numbers from -3 to 3 with no pattern along rows or columns, so every sum is exact. One product
 // has both operands along K, and the other has both across it.
 constexpr std::string_view kStart = R"(
-  !square = tensor<32x32xi32>
   func.func @main() -> tensor<i32> {
-    %places = stablehlo.iota dim = 0 : tensor<1024xi32>
-    %squares = stablehlo.multiply %places, %places : tensor<1024xi32>
-    %numbers = stablehlo.reshape %squares : (tensor<1024xi32>) -> !square
+    %places = stablehlo.iota dim = 0 : !flat
+    %squares = stablehlo.multiply %places, %places : !flat
+    %numbers = stablehlo.reshape %squares : (!flat) -> !square
     %prime = stablehlo.constant dense<1009> : !square
     %seven = stablehlo.constant dense<7> : !square
     %three = stablehlo.constant dense<3> : !square
@@ -30,7 +32,7 @@ constexpr std::string_view kStart = R"(
     %b = stablehlo.reverse %a, dims = [0, 1] : !square
     %along = stablehlo.dot_general %a, %b, contracting_dims = [1] x [1] : (!square, !square) -> !square
     %across = stablehlo.dot_general %a, %b, contracting_dims = [0] x [0] : (!square, !square) -> !square
-    %agree0 = stablehlo.constant dense<true> : tensor<32x32xi1>)";
+    %agree0 = stablehlo.constant dense<true> : !truths)";
 
 constexpr std::string_view kEachType = R"(
     %a{1} = stablehlo.convert %a : (!square) -> {2}
@@ -40,42 +42,39 @@ constexpr std::string_view kEachType = R"(
     %across{1} = stablehlo.dot_general %kept{1}#0, %kept{1}#1, contracting_dims = [0] x [0] : ({2}, {2}) -> {3}
     %wanted_along{1} = stablehlo.convert %along : (!square) -> {3}
     %wanted_across{1} = stablehlo.convert %across : (!square) -> {3}
-    %same_along{1} = stablehlo.compare EQ, %along{1}, %wanted_along{1} : ({3}, {3}) -> tensor<32x32xi1>
-    %same_across{1} = stablehlo.compare EQ, %across{1}, %wanted_across{1} : ({3}, {3}) -> tensor<32x32xi1>
-    %same{1} = stablehlo.and %same_along{1}, %same_across{1} : tensor<32x32xi1>
-    %agree{1} = stablehlo.and %agree{0}, %same{1} : tensor<32x32xi1>)";
+    %same_along{1} = stablehlo.compare EQ, %along{1}, %wanted_along{1} : ({3}, {3}) -> !truths
+    %same_across{1} = stablehlo.compare EQ, %across{1}, %wanted_across{1} : ({3}, {3}) -> !truths
+    %same{1} = stablehlo.and %same_along{1}, %same_across{1} : !truths
+    %agree{1} = stablehlo.and %agree{0}, %same{1} : !truths)";
 
 constexpr std::string_view kEnd = R"(
     %true = stablehlo.constant dense<true> : tensor<i1>
     %all = stablehlo.reduce(%agree{} init: %true) applies stablehlo.and across dimensions = [0, 1]
-        : (tensor<32x32xi1>, tensor<i1>) -> tensor<i1>
+        : (!truths, tensor<i1>) -> tensor<i1>
     %verdict = stablehlo.convert %all : (tensor<i1>) -> tensor<i32>
     return %verdict : tensor<i32>
   }})";
 
-std::string probe_source(const GpuFeatures& features) {
-  std::string source(kStart);
-  int count = 0;
-  const auto add = [&](const MatrixShape& shape, std::string_view operands, std::string_view sums) {
-    if (!shape) return;
-    source += fmt::format(kEachType, count, count + 1, fmt::format("tensor<32x32x{}>", operands),
-                          fmt::format("tensor<32x32x{}>", sums));
-    ++count;
-  };
-  add(features.f16_matrices, "f16", "f32");
-  add(features.bf16_matrices, "bf16", "f32");
-  add(features.i8_matrices, "i8", "i32");
-  return source + fmt::format(kEnd, count);
+// The types of the operands and of the sums.
+using Product = std::pair<std::string_view, std::string_view>;
+
+std::string probe_source(int side, const std::vector<Product>& products) {
+  const auto square = [&](std::string_view type) { return fmt::format("tensor<{0}x{0}x{1}>", side, type); };
+  std::string source = fmt::format("!square = {} !truths = {} !flat = tensor<{}xi32>{}", square("i32"), square("i1"),
+                                   side * side, kStart);
+  for (size_t i = 0; i < products.size(); ++i)
+    source += fmt::format(kEachType, i, i + 1, square(products[i].first), square(products[i].second));
+  return source + fmt::format(kEnd, products.size());
 }
 
 // Only a pass is kept on disk, so that each process warns of a failure.
-bool matrices_work(runtime::Device& device) {
+bool matrices_work(runtime::Device& device, const CompileOptions& options) {
   const runtime::DeviceInfo& info = device.info();
   const ProgramCache cache = ProgramCache::from_environment();
-  const std::string key =
-      ProgramCache::key({"matrices", info.model, info.driver, compiler_identity({.gpu = info.gpu})});
+  const std::string key = ProgramCache::key({"matrices", info.model, info.driver, compiler_identity(options)});
   if (cache.find(key)) return true;
-  const bool passes = bundle::passes_probe(device, compile_probe(*info.gpu), {});
+  const bool passes =
+      bundle::passes_probe(device, options.gpu ? compile_probe(*options.gpu) : compile_probe(options.cpu), {});
   if (passes) cache.store(key, {.name = "matrices"});
   return passes;
 }
@@ -83,7 +82,28 @@ bool matrices_work(runtime::Device& device) {
 }  // namespace
 
 Program compile_probe(const GpuFeatures& features) {
-  return compile(read_module(probe_source(features), "the probe of matrices"), {.gpu = features});
+  std::vector<Product> products;
+  if (features.f16_matrices) products.emplace_back("f16", "f32");
+  if (features.bf16_matrices) products.emplace_back("bf16", "f32");
+  if (features.i8_matrices) products.emplace_back("i8", "i32");
+  return compile(read_module(probe_source(32, products), "the probe of matrices"), {.gpu = features});
+}
+
+Program compile_probe(const std::string& cpu) {
+  // The rows fill a register with bytes, and end in the middle of one.
+  const std::string source = probe_source(104, {{"bf16", "f32"}, {"i8", "i32"}});
+  return compile(read_module(source, "the probe of tiles"), {.cpu = cpu, .threads = 1});
+}
+
+std::string checked_cpu(const std::string& cpu) {
+  static std::mutex mutex;
+  static auto& verdicts = *new std::map<std::string, bool>;
+  const std::lock_guard lock(mutex);
+  if (!verdicts.contains(cpu)) {
+    verdicts[cpu] = std::ranges::count(describe_cpu(cpu).features, bundle::kAmx) == 0 ||
+                    (bundle::may_use_tiles() && matrices_work(runtime::open_device("cpu"), {.cpu = cpu}));
+  }
+  return verdicts[cpu] ? cpu : fmt::format("{}+no{}", cpu, bundle::kAmx);
 }
 
 std::optional<GpuFeatures> checked_features(runtime::Device& device) {
@@ -92,7 +112,7 @@ std::optional<GpuFeatures> checked_features(runtime::Device& device) {
   static std::mutex mutex;
   static auto& verdicts = *new std::map<const runtime::Device*, bool>;
   const std::lock_guard lock(mutex);
-  if (!verdicts.contains(&device)) verdicts[&device] = matrices_work(device);
+  if (!verdicts.contains(&device)) verdicts[&device] = matrices_work(device, {.gpu = features});
   if (!verdicts[&device]) features->drop_matrices();
   return features;
 }

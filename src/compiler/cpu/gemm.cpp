@@ -1,6 +1,6 @@
 // schedule_gemm(): a tiled GEMM after BLIS. One operand is packed into panels. The other is read in place through a
 // table of row offsets and one of K offsets, as in Dukhan's indirect convolution, so the same microkernel serves every
-// layout. Narrow operands are read and packed two to a word (pairs.h).
+// layout. Narrow operands are read and packed several to a word (words.h).
 //
 //   parallel for each batch, block of M, panel of N:
 //     for each block of K:                       // Sized so that the panel stays in L2.
@@ -13,10 +13,10 @@
 #include "compiler/cpu/gemm_roles.h"
 #include "compiler/cpu/live_rows.h"
 #include "compiler/cpu/microkernels.h"
-#include "compiler/cpu/pairs.h"
 #include "compiler/cpu/panel.h"
 #include "compiler/cpu/schedule.h"
 #include "compiler/cpu/vector_cost.h"
+#include "compiler/cpu/words.h"
 #include "compiler/kernel/index.h"
 #include "support/dtype.h"
 
@@ -45,7 +45,7 @@ Blocking choose_blocking(const Roles& roles, const Target& target, Config& confi
   const int64_t block_k = std::clamp(target.cpu.l2_bytes / 8 / panel_row_bytes, int64_t{64}, kMostBlockK);
 
   const int64_t m = product(extents_of(roles.rows));
-  const int64_t tile = tile_rows(target, roles.vectors);
+  const int64_t tile = tile_rows(target, roles.multiplier);
   const int64_t tasks_for_each_block =
       product(extents_of(roles.outer)) * ceil_div(roles.column.extent(), panel_columns);
   const auto is_even = [&](int64_t tasks) {
@@ -71,7 +71,7 @@ class GemmBuilder {
         type_(roles.reduce->type),
         operand_type_(roles.packed->type),
         lanes_(target.lanes(type_)),
-        tile_(tile_rows(target, roles.vectors)),
+        tile_(tile_rows(target, roles.multiplier)),
         pitch_(int64_t{lanes_} * roles.vectors),
         width_(std::min(pitch_, roles.column.extent())),
         rows_(product(extents_of(roles.rows))),
@@ -80,7 +80,7 @@ class GemmBuilder {
   Procedure build() && {
     cut_k();
     const Expr task = cut_tasks();
-    const int64_t slab_rows = k_block_.is(Kind::Var) ? block_m_ : std::min(block_m_, kSlabRows);
+    const int64_t slab_rows = k_block_.is(Kind::Var) ? block_m_ : std::min(block_m_, round_up(kSlabRows, tile_));
     const int64_t bytes = bytes_of(type_);
     panel_ = procedure_.add_scratch(round_up(block_k_, lanes_) * pitch_ * bytes);
     accumulators_ = procedure_.add_scratch(round_up(slab_rows, 8) * pitch_ * bytes);
@@ -120,7 +120,7 @@ class GemmBuilder {
     Ints counts(vars.size());
     for (size_t i = vars.size(); i-- > 0;) {
       counts[i] = ceil_div(vars[i].extent(), room);
-      sizes[i] = ceil_div(vars[i].extent(), counts[i]);
+      sizes[i] = round_up(ceil_div(vars[i].extent(), counts[i]), i + 1 == vars.size() ? roles_.multiplier.words : 1);
       room = counts[i] == 1 ? room / sizes[i] : 1;
     }
     block_k_ = product(sizes);
@@ -313,11 +313,9 @@ class GemmBuilder {
     const Statement header{.stores = {store(header_, pool_.index(kAheadShift), pool_.index(ahead.shift)),
                                       store(header_, pool_.index(kAheadEach), pool_.index(ahead.each)),
                                       store(header_, pool_.index(kAheadLast), -done + ahead.last)}};
-    const bool multiplies_pairs = kernel::Reduction(roles_.reduce).values[0].is(Kind::MulPairs);
-    const auto job = multiplies_pairs ? Microkernel::Job::MultiplyPairs : Microkernel::Job::MultiplyTiles;
     const Statement call{.form = Statement::Form::Call,
                          .end = floor_div(rows + (tile_ - 1), tile_),
-                         .callee = procedure_.add_microkernel({job, type_, roles_.vectors}),
+                         .callee = procedure_.add_microkernel(roles_.multiplier),
                          .pointers = {{LoadView(roles_.direct).buffer, operand_type_, zero},
                                       {panel_, operand_type_, skipped_k_ * pitch_},
                                       {accumulators_, type_, zero},
@@ -390,13 +388,13 @@ class GemmBuilder {
 
 }  // namespace
 
-std::optional<Procedure> schedule_gemm(const Kernel& unpaired, const Target& target) {
-  const std::optional<Kernel> paired = with_pairs(unpaired);
-  const Kernel& kernel = paired ? *paired : unpaired;
+std::optional<Procedure> schedule_gemm(const Kernel& given, const Target& target) {
+  const std::optional<Kernel> in_words = with_words(given);
+  const Kernel& kernel = in_words ? *in_words : given;
   const std::optional<Roles> roles = choose_roles(kernel, target);
   if (!roles) return std::nullopt;
   Config config = {"gemm"};
-  if (paired) config.choices.emplace_back("k_per_instruction", 2);
+  if (in_words) config.choices.emplace_back("k_per_instruction", instruction_of(roles->multiplier).k);
   const Blocking blocking = choose_blocking(*roles, target, config);
   return GemmBuilder(kernel, *roles, blocking, target, std::move(config)).build();
 }

@@ -56,16 +56,19 @@ void price(Roles& roles, const Kernel& kernel, const Target& target) {
 
   roles.cost = 0;
   for (int vectors = 1; vectors <= most_panel_vectors(target); ++vectors) {
-    const int tile = tile_rows(target, vectors);
+    const Microkernel multiplier = choose_multiplier(roles.reduce, roles.direct, vectors, target);
+    const int tile = tile_rows(target, multiplier);
     const int across = tile_vectors(target, vectors);
     if (vectors % across != 0) continue;
     const double panels = likely_panels(kernel, roles.column, int64_t{vectors} * lanes);
-    const double each_row = vectors * std::max(1.0, 0.6 * (1 + across) / across) + (waiting + 0.5) / tile;
+    const double multiplying = vectors / std::sqrt(multiplier.words);  // An estimate for matrix instructions.
+    const double each_row = multiplying * std::max(1.0, 0.6 * (1 + across) / across) + (waiting + 0.5) / tile;
     const double padded_rows = std::ceil(rows / tile) * tile;
     const double packs = std::ceil(rows / kMostRows) * std::min(by_column, by_k) * vectors;
     const double stores = rows * epilogue * vectors / static_cast<double>(reduction.points());
     const double cost = outer * panels * (padded_rows * each_row + packs + stores);
-    if (vectors == 1 || cost <= roles.cost) std::tie(roles.vectors, roles.cost) = std::pair(vectors, cost);
+    if (vectors == 1 || cost <= roles.cost)
+      std::tie(roles.vectors, roles.multiplier, roles.cost) = std::tuple(vectors, multiplier, cost);
   }
 }
 

@@ -21,6 +21,7 @@ struct Roles {
   Exprs rows;
   Exprs outer;
   int vectors = 1;
+  Microkernel multiplier{};
   bool transposes = false;  // The panel is packed along K, through a stage.
   bool by_rows = false;     // The epilogue is vectorised along the rows.
   double cost = 0;

@@ -13,10 +13,16 @@ int most_panel_vectors(const Target& target);
 // The registers' tile, for a panel of `vectors`. A wider panel must be a whole number of tiles wide.
 int tile_vectors(const Target& target, int vectors);
 int tile_rows(const Target& target, int vectors);
+int tile_rows(const Target& target, const Microkernel& multiplier);
+
+// The MultiplyTiles for a sum of products, of which `direct` is the factor that is read in place.
+Microkernel choose_multiplier(Expr reduce, Expr direct, int vectors, const Target& target);
+// For one that multiplies words.
+DotInstruction instruction_of(const Microkernel& multiplier);
 
 // MultiplyTiles adds, to each tile of `accumulators` in its range of tasks, the product of the tile's rows and the
 // panel. The other operand stays where it is: its element for a row and a k is at row_offsets[row] + k_offsets[k]. That
-// one form covers matrices in any layout, convolutions and their gradients. MultiplyPairs does the same with MulPairs.
+// one form covers matrices in any layout, convolutions and their gradients.
 // Meanwhile it prefetches bytes of `source`, for the next panel: each tile takes the next few offsets in `ahead`.
 enum TileArgument : uint8_t {
   kOperand,

@@ -18,7 +18,7 @@ std::optional<Contraction> find_contraction(const Kernel& kernel) {
   if (reductions.size() != 1 || bytes_of(reductions[0]->type) < 4 || !kernel.is_parallel()) return std::nullopt;
   const Reduction reduction(reductions[0]);
   const Expr term = reduction.values[0];
-  const bool is_product = term.is(Kind::Mul) || term.is(Kind::WideMul) || term.is(Kind::MulPairs);
+  const bool is_product = term.is(Kind::Mul) || (term->kind >= Kind::WideMul && term->kind <= Kind::MulQuads);
   if (reduction.op != Kind::Add || !is_product || term->reduces) return std::nullopt;
 
   Contraction found = {.reduce = reductions[0], .multiply = term->kind, .lhs = term[0], .rhs = term[1]};

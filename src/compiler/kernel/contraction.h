@@ -20,7 +20,7 @@ struct Contraction {
   Contraction transposed() const { return {reduce, multiply, rhs, lhs, batch, n, m, k}; }
 
   Expr reduce;    // The rest of the kernel is the epilogue.
-  Kind multiply;  // Mul; WideMul for narrow operands; or MulPairs once a schedule has put those two to a word.
+  Kind multiply;  // Mul; WideMul for narrow operands; MulPairs or MulQuads once a schedule has put those in words.
   Expr lhs, rhs;  // Any expressions, so they include their fused producers.
   Exprs batch;    // The kernel's axes that both operands use, or neither. Each list is in the kernel's order.
   Exprs m, n;     // Those that only the LHS uses, and only the RHS.

@@ -40,10 +40,14 @@ enum class Kind : uint8_t {
   // Max keep NaN.
   Add, Sub, Mul, Div, UDiv, Rem, URem, Min, Max, UMin, UMax, And, Or, Xor, Shl, Shr, Sar,
   // The product of two I8s or I16s as an I32, or of two halves as an F32. A subnormal BF16 may count as zero.
+  // imm: the I8s that have no sign, as kUnsignedFirst and kUnsignedSecond.
   WideMul,
-  // Of two I32s that each hold two such numbers: the WideMul of the low ones plus that of the high ones. For an F32,
-  // args[2] is added too.
-  MulPairs,
+  // Of two I32s that each hold two 16-bit numbers, or four bytes: the sum of the WideMuls of those in the same places,
+  // plus args[2] if there is one.
+  MulPairs, MulQuads,
+  // Of three vectors of four lanes, as 2 x 2 matrices: args[2] plus the product of args[0] and the transpose of args[1],
+  // where words multiply as in MulPairs for an F32, and otherwise as in MulQuads.
+  MulMatrices,
   // The sum over pairs of I32s, each of four bytes, of the bytes' products. The first's have no sign and imm bits;
   // the second's have a sign, and are not -128. On a GPU, imm may be 0: then all are any bytes with a sign.
   SumQuads,
@@ -69,6 +73,8 @@ enum class Kind : uint8_t {
   Shuffle,      // Lanes `ints` of args[0] followed by args[1]. One lane makes a scalar.
 };
 // clang-format on
+
+constexpr int kUnsignedFirst = 1, kUnsignedSecond = 2;
 
 constexpr int kMaxVars = 256;
 // For a loop that is made after scheduling, when the pool's next free variable is no longer known.

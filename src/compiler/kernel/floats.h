@@ -13,7 +13,12 @@ inline bool is_half_cast(Expr node) { return node.is(Kind::Cast) && (is_half(nod
 // Such a Cast, for a target that has no instruction for it.
 Expr expand_half_cast(Expr node);
 // A WideMul, for code that uses no dot instruction.
-inline Expr expand_wide_mul(Expr node) { return cast(node[0], node->type) * cast(node[1], node->type); }
+inline Expr expand_wide_mul(Expr node) {
+  const auto widened = [&](size_t operand, int flag) {
+    return make((node->imm & flag) != 0 ? Kind::UCast : Kind::Cast, node->type, {node[operand]});
+  };
+  return widened(0, kUnsignedFirst) * widened(1, kUnsignedSecond);
+}
 
 // The f32 that `code` stands for, by integer arithmetic alone.
 Expr decode_bits(DType format, Expr code);

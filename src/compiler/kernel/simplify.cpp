@@ -125,7 +125,6 @@ Expr simplify_binary(Kind kind, Scalar type, Expr a, Expr b) {
   const bool commutes =
       kind == Kind::Add || kind == Kind::Mul || kind == Kind::And || kind == Kind::Or || kind == Kind::Xor;
   if (commutes && a.is(Kind::Const) && !b.is(Kind::Const)) return make(kind, type, {b, a});
-  if (kind == Kind::WideMul || kind == Kind::MulPairs) return {};
   if (is_real(a->type)) return simplify_reals(kind, a, b);
   if (a.is(Kind::Const) && b.is(Kind::Const)) {
     if (const Expr folded = fold_integers(kind, a, b)) return folded;

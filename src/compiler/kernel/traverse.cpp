@@ -13,7 +13,8 @@ constexpr std::array kScalarNames = {"bool", "i8", "i16", "i32", "i64", "f16", "
 constexpr std::array kKindNames = {
     "const", "var", "lane", "placeholder", "sum", "floordiv", "floormod", "inrange", "toindex", "fromindex",
     "add", "sub", "mul", "div", "udiv", "rem", "urem", "min", "max", "umin", "umax", "and", "or", "xor", "shl", "shr",
-    "sar", "widemul", "mulpairs", "sumquads", "pack", "neg", "abs", "sqrt", "floor", "ceil", "trunc", "roundeven",
+    "sar", "widemul", "mulpairs", "mulquads", "mulmatrices", "sumquads", "pack",
+    "neg", "abs", "sqrt", "floor", "ceil", "trunc", "roundeven",
     "popcnt", "clz", "muladd", "scale", "eq", "ne", "lt", "le", "ult", "ule", "select", "cast", "ucast", "bitcast",
     "math", "library", "load", "loadnibble", "reduce", "scan", "fold", "result", "table", "lookup", "shuffle"};
 // clang-format on

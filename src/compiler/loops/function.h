@@ -69,7 +69,8 @@ struct Statement {
     WriteShuffled,  // A Write of the values of another invocation: the one whose number differs by the bits of `end`.
     WriteAtomic,    // A Write that combines each I32 with what is there, by `combiner`.
     Barrier,        // Waits for the others, and for their accesses to memory, as `barrier` says.
-    Matrix,         // The whole subgroup does `matrix` on `pointers`.
+
+    Matrix,  // Does `matrix` on `pointers`: with the whole subgroup, or on a CPU's tile registers.
   };
 
   Form form = Form::Write;
@@ -80,6 +81,7 @@ struct Statement {
   kernel::Stores stores;
   Expr var, value, end;
   int callee = 0;
+  int unsigned_operands = 0;  // Of a MultiplyAdd of bytes, as for a WideMul.
   std::vector<Pointer> pointers;
   std::vector<Block> bodies;
 };
@@ -123,7 +125,7 @@ enum class MemorySpace : uint8_t {
   Stack,      // Becomes a CPU's registers where it can.
   Workgroup,  // Shared by the invocations of a GPU's workgroup.
   Private,    // One invocation's.
-  Matrix,     // A cooperative matrix, in the registers of a subgroup.
+  Matrix,     // A cooperative matrix, in the registers of a subgroup, or one of a CPU's tile registers.
 };
 
 enum class MatrixRole : uint8_t { Lhs, Rhs, Accumulator };
@@ -131,7 +133,7 @@ enum class MatrixRole : uint8_t { Lhs, Rhs, Accumulator };
 // What loads and stores name by its number.
 struct Buffer {
   MemorySpace space = MemorySpace::Argument;
-  int index = 0;       // Of an argument or a stack slot.
+  int index = 0;       // Of an argument, a stack slot or a tile register.
   int64_t offset = 0;  // In bytes, into that or into scratch.
   // A GPU's own memory is typed.
   Scalar type = Scalar::I8;

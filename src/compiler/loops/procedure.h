@@ -11,11 +11,15 @@ using namespace loops;
 
 // A procedure that many kernels share, so that it is compiled once. See cpu/microkernels.h.
 struct Microkernel {
-  enum class Job : uint8_t { MultiplyTiles, MultiplyPairs, MultiplyNibbleBlocks, MultiplyByteBlocks, Transpose };
+  enum class Job : uint8_t { MultiplyTiles, MultiplyNibbleBlocks, MultiplyByteBlocks, Transpose };
 
   Job job;
   Scalar type;
   int vectors;  // Across a panel.
+  // How MultiplyTiles multiplies the operand that it reads in place by the panel.
+  Kind multiply = Kind::Mul;
+  int unsigned_operands = 0;  // As for a WideMul.
+  int words = 1;              // Elements of K that one instruction takes. They lie side by side in that operand.
   auto operator<=>(const Microkernel&) const = default;
 };
 

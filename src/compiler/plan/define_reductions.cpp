@@ -196,8 +196,10 @@ Exprs define_contraction(Context& context, const Node& node, const Exprs& indice
         node.op == Op::Convolution ? convolution_places(node, indices, point) : dot_places(node, indices, point);
     const Expr a = context.element(node.operands[0], lhs);
     const Expr b = context.element(node.operands[1], rhs);
-    const Kind times = has_narrow_operands(node) ? Kind::WideMul : combiner_kind(Op::Multiply, dtype);
-    return {make(times, scalar_of(dtype), {a, b})};
+    if (!has_narrow_operands(node)) return {binary(combiner_kind(Op::Multiply, dtype), a, b)};
+    const int unsigned_operands = (is_unsigned(node.operands[0].dtype()) ? kernel::kUnsignedFirst : 0) |
+                                  (is_unsigned(node.operands[1].dtype()) ? kernel::kUnsignedSecond : 0);
+    return {make(Kind::WideMul, scalar_of(dtype), {a, b}, unsigned_operands)};
   });
 }
 

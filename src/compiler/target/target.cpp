@@ -6,6 +6,14 @@
 
 namespace canter {
 
+DotInstruction dot_instruction(kernel::Kind multiply, kernel::Scalar sums, int64_t unsigned_operands, int words) {
+  DotInstruction dot = is_real(sums) ? kDotBf16 : (multiply == kernel::Kind::MulPairs ? kDotI16 : kDotI8);
+  if ((unsigned_operands & kernel::kUnsignedFirst) != 0) dot.lhs = DType::U8;
+  if ((unsigned_operands & kernel::kUnsignedSecond) != 0) dot.rhs = DType::U8;
+  dot.k *= words;
+  return dot;
+}
+
 bool Target::has(const DotInstruction& dot) const { return std::ranges::find(dots, dot) != dots.end(); }
 
 Target gpu_target(const GpuFeatures& features) {

@@ -16,10 +16,14 @@
 
 namespace canter {
 
-// An instruction that adds `k` products of narrow numbers to each lane of an accumulator.
+// An instruction that adds `k` products of narrow numbers to each element of an accumulator.
 struct DotInstruction {
   DType lhs, rhs, accumulator;
   int k;
+
+  // The 32-bit words that those numbers fill. A CPU's instruction that takes several multiplies small matrices.
+  int words() const { return k * bit_width(lhs) / 32; }
+  DotInstruction mirrored() const { return {rhs, lhs, accumulator, k}; }
   bool operator==(const DotInstruction&) const = default;
 };
 
@@ -27,9 +31,18 @@ struct DotInstruction {
 constexpr int kWholeTiles = 0;
 
 constexpr DotInstruction kDotI16 = {DType::I16, DType::I16, DType::I32, 2};     // pmaddwd
-constexpr DotInstruction kDotBf16 = {DType::BF16, DType::BF16, DType::F32, 2};  // vdpbf16ps
-constexpr DotInstruction kDotU8 = {DType::U8, DType::I8, DType::I32, 4};        // vpdpbusd (VNNI)
-constexpr DotInstruction kDotU4 = {DType::U4, DType::I8, DType::I32, 4};  // pmaddubsw, which nibbles cannot saturate
+constexpr DotInstruction kDotBf16 = {DType::BF16, DType::BF16, DType::F32, 2};  // vdpbf16ps, bfdot
+constexpr DotInstruction kDotU8 = {DType::U8, DType::I8, DType::I32, 4};        // vpdpbusd (VNNI), usdot
+constexpr DotInstruction kDotI8 = {DType::I8, DType::I8, DType::I32, 4};        // sdot
+constexpr DotInstruction kDotU8U8 = {DType::U8, DType::U8, DType::I32, 4};      // udot
+constexpr DotInstruction kDotU4 = {DType::U4, DType::I8, DType::I32,
+                                   4};  // sdot; pmaddubsw, which nibbles cannot saturate
+
+constexpr int kArmMatrixWords = 2;  // smmla, ummla, usmmla and bfmmla, which make 2 x 2 sums.
+constexpr int kAmxWords = 16;       // tdpbssd, tdpbusd, tdpbsud, tdpbuud and tdpbf16ps, which make 16 x 16.
+
+// The row for a MulPairs or a MulQuads, if its instruction takes `words` at once.
+DotInstruction dot_instruction(kernel::Kind multiply, kernel::Scalar sums, int64_t unsigned_operands, int words = 1);
 
 // What LLVM and the CPU's schedules need to know.
 struct CpuFeatures {
@@ -54,7 +67,7 @@ struct Target {
   bool has_f64 = true;
   // Whether a routine reads the device's buffers where they are. If not, work that has a formula is kept on the device.
   bool shares_host_memory = true;
-  std::vector<DotInstruction> dots;  // Those that are faster than widening the operands.
+  std::vector<DotInstruction> dots;  // Those that are faster than widening the operands, each either way round.
   // How many of a GEMM's operands can be computed on their way into fast memory. The rest must be in memory already.
   int computed_gemm_operands = 1;
   Tuning tuning = kCpuTuning;

@@ -79,6 +79,8 @@ bool uses_matrices(const Variant& variant) {
                              [](const std::string& need) { return need.starts_with("cooperativeMatrix"); });
 }
 
+bool uses_tiles(const Variant& variant) { return std::ranges::count(variant.needs, kAmx) > 0; }
+
 Bundle read_bundle(const Blob& contents) {
   const Container container = read_container(contents);
   try {
@@ -136,6 +138,9 @@ std::shared_ptr<const Model> load_model(const std::string& path, std::string_vie
     runtime::DeviceInfo without_matrices = device.info();
     without_matrices.gpu->drop_matrices();
     chosen = choose_variant(bundle, variant, without_matrices);
+  } else if (uses_tiles(bundle.variants[chosen]) && !(may_use_tiles() && probe && passes(*probe, device))) {
+    std::erase_if(bundle.variants, uses_tiles);
+    chosen = choose_variant(bundle, variant, device.info());
   }
   return std::make_shared<const Model>(std::move(bundle), chosen, resolver, device);
 } catch (const Error& error) {

@@ -27,5 +27,6 @@ void write_bundle(const Bundle& bundle, const std::string& path);
 void write_bundle(const Bundle& bundle, OutputFile& file);
 
 bool uses_matrices(const Variant& variant);
+bool uses_tiles(const Variant& variant);
 
 }  // namespace canter::bundle

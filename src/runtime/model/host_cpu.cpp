@@ -15,7 +15,7 @@ namespace {
 
 enum Register : uint8_t { kEax, kEbx, kEcx, kEdx };
 // The registers that the system must save, as bits of XCR0.
-constexpr uint32_t kYmm = 0x6, kZmm = 0xE6, kExtendedRegisters = 1U << 19;
+constexpr uint32_t kYmm = 0x6, kZmm = 0xE6, kTiles = 3U << 17, kExtendedRegisters = 1U << 19;
 constexpr uint32_t kAmd = 0x80000001;
 
 struct X86Feature {
@@ -39,6 +39,7 @@ constexpr X86Feature kX86Features[] = {
     {"avx512fp16", 7, 0, kEdx, 23, kZmm}, {"avx512bf16", 7, 1, kEax, 5, kZmm},
     {"avxvnni", 7, 1, kEax, 4, kYmm}, {"avxifma", 7, 1, kEax, 23, kYmm}, {"avxvnniint8", 7, 1, kEdx, 4, kYmm},
     {"avxneconvert", 7, 1, kEdx, 5, kYmm}, {"avxvnniint16", 7, 1, kEdx, 10, kYmm},
+    {"amx-bf16", 7, 0, kEdx, 22, kTiles}, {"amx-tile", 7, 0, kEdx, 24, kTiles}, {"amx-int8", 7, 0, kEdx, 25, kTiles},
     {"egpr", 7, 1, kEdx, 21, kExtendedRegisters},  // APX, which no CPU has without AVX10.2.
     {"lzcnt", kAmd, 0, kEcx, 5}, {"sse4a", kAmd, 0, kEcx, 6}, {"xop", kAmd, 0, kEcx, 11, kYmm},
     {"fma4", kAmd, 0, kEcx, 16, kYmm}, {"tbm", kAmd, 0, kEcx, 21},

@@ -15,6 +15,9 @@ constexpr std::string_view kHostTarget = kX86;
 constexpr std::string_view kHostTarget = kArm;
 #endif
 
+// All of AMX depends on this feature. Code that has it runs only after may_use_tiles() and a probe (probe.h).
+constexpr std::string_view kAmx = "amx-tile";
+
 // Whether generated code may use instructions of this feature. The rest, such as AES, are no reason to refuse a file.
 bool is_used_by_code(std::string_view target, std::string_view feature);
 

@@ -3,8 +3,15 @@
 #include <fmt/core.h>
 
 #include "support/error.h"
+#include "support/os/machine.h"
 
 namespace canter::bundle {
+
+bool may_use_tiles() {
+  if (os::request_tile_registers()) return true;
+  fmt::print(stderr, "canter: warning: not using AMX, so products are slower: the system refuses its registers\n");
+  return false;
+}
 
 bool passes_probe(runtime::Device& device, Program probe, const runtime::ExternalConstants& constants) {
   probe.results = {verdict_spec()};
@@ -24,8 +31,10 @@ bool passes_probe(runtime::Device& device, Program probe, const runtime::Externa
     fault = error.what();
   }
   if (verdict == 1) return true;
-  fmt::print(stderr, "canter: warning: not using the cooperative matrices of {} ({}), so products are slower: {}\n",
-             device.info().model, device.info().driver, fault);
+  const runtime::DeviceInfo& info = device.info();
+  const std::string units =
+      info.gpu ? fmt::format("the cooperative matrices of {} ({})", info.model, info.driver) : "AMX's tiles";
+  fmt::print(stderr, "canter: warning: not using {}, so products are slower: {}\n", units, fault);
   return false;
 }
 

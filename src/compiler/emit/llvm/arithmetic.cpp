@@ -2,9 +2,9 @@
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/IntrinsicsX86.h>
 
-#include <array>
 #include <bit>
 
+#include "compiler/emit/llvm/dots.h"
 #include "compiler/emit/llvm/emit.h"
 #include "compiler/kernel/floats.h"
 #include "compiler/kernel/index.h"
@@ -104,63 +104,6 @@ Value* safe_divisor(IRBuilderBase& builder, Value* divisor, bool has_sign) {
   return builder.CreateSelect(traps, one, divisor);
 }
 
-// Calls the intrinsic for a vector of 4, 8 or 16 words, whatever types this LLVM gives its operands.
-Value* call_by_width(IRBuilderBase& builder, int lanes, std::array<intrinsic::ID, 3> choices,
-                     std::vector<Value*> args) {
-  const intrinsic::ID chosen = choices[lanes / 8];
-  const llvm::FunctionType* type = intrinsic::getType(builder.getContext(), chosen);
-  for (size_t i = 0; i < args.size(); ++i) args[i] = builder.CreateBitCast(args[i], type->getParamType(i));
-  return builder.CreateIntrinsic(chosen, {}, args);
-}
-
-Value* emit_pairs(IRBuilderBase& builder, int lanes, Value* a, Value* b) {
-  return call_by_width(builder, lanes,
-                       {intrinsic::x86_sse2_pmadd_wd, intrinsic::x86_avx2_pmadd_wd, intrinsic::x86_avx512_pmaddw_d_512},
-                       {a, b});
-}
-
-Value* emit_bfloat_pairs(IRBuilderBase& builder, int lanes, const std::vector<Value*>& args) {
-  return call_by_width(builder, lanes,
-                       {intrinsic::x86_avx512bf16_dpbf16ps_128, intrinsic::x86_avx512bf16_dpbf16ps_256,
-                        intrinsic::x86_avx512bf16_dpbf16ps_512},
-                       {args[2], args[0], args[1]});
-}
-
-Value* emit_quads(IRBuilderBase& builder, const Target& target, Expr node, const std::vector<Value*>& args) {
-  const int lanes = node->lanes;
-  if (target.dot_code_bits() == 8) {
-    // One long chain would fill the processor's scheduler with instructions that wait.
-    std::vector<Value*> sums(args.size() > 8 ? 2 : 1, llvm::Constant::getNullValue(args[0]->getType()));
-    for (size_t i = 0; i < args.size(); i += 2) {
-      Value*& sum = sums[i / 2 % sums.size()];
-      sum = call_by_width(
-          builder, lanes,
-          {intrinsic::x86_avx512_vpdpbusd_128, intrinsic::x86_avx512_vpdpbusd_256, intrinsic::x86_avx512_vpdpbusd_512},
-          {sum, args[i], args[i + 1]});
-    }
-    return sums.size() == 1 ? sums[0] : builder.CreateAdd(sums[0], sums[1]);
-  }
-  expect(args.size() <= 16, "the products of nibbles fit in 16 bits");
-  Value* sum = nullptr;
-  for (size_t i = 0; i < args.size(); i += 2) {
-    Value* pairs = call_by_width(
-        builder, lanes,
-        {intrinsic::x86_ssse3_pmadd_ub_sw_128, intrinsic::x86_avx2_pmadd_ub_sw, intrinsic::x86_avx512_pmaddubs_w_512},
-        {args[i], args[i + 1]});
-    sum = sum == nullptr ? pairs : builder.CreateAdd(sum, pairs);
-  }
-  return emit_pairs(builder, lanes, sum, integer(sum->getType(), 1));
-}
-
-Expr expand_quads(Expr node) {
-  Expr sum = node.like(0);
-  for (size_t i = 0; i < node->args.size(); i += 2) {
-    for (int64_t shift = 0; shift < 32; shift += 8)
-      sum = sum + ((node[i] >> shift) & 0xFF) * signed_shift(node[i + 1] << (24 - shift), 24);
-  }
-  return sum;
-}
-
 Value* emit_real(IRBuilderBase& builder, const Target& target, Expr node, const std::vector<Value*>& args) {
   Value* a = args[0];
   Value* b = args.back();
@@ -240,9 +183,9 @@ Value* emit_arithmetic(IRBuilderBase& builder, const Target& target, Expr node, 
     case Kind::Cast:
     case Kind::UCast: return emit_cast(builder, node, args[0]);
     case Kind::MulPairs:
-      return is_real(node->type) ? emit_bfloat_pairs(builder, node->lanes, args)
-                                 : emit_pairs(builder, node->lanes, args[0], args[1]);
-    case Kind::SumQuads: return emit_quads(builder, target, node, args);
+    case Kind::MulQuads:
+    case Kind::MulMatrices:
+    case Kind::SumQuads: return emit_dot(builder, target, node, args);
     case Kind::Bitcast: return builder.CreateBitCast(args[0], type);
     default: break;
   }
@@ -289,9 +232,9 @@ Expr expand_for(const Target& target, Expr node) {
     case Kind::Scale:
       return target.cpu.has_avx512 && node->lanes == target.lanes(node->type) ? Expr() : kernel::expand_scale(node);
     case Kind::WideMul: return kernel::expand_wide_mul(node);
-    case Kind::SumQuads:
-      return node->imm <= target.dot_code_bits() && node->lanes == target.lanes(node->type) ? Expr()
-                                                                                            : expand_quads(node);
+    case Kind::MulPairs:
+    case Kind::MulQuads:
+    case Kind::SumQuads: return expand_dot(target, node);
     case Kind::Cast: {
       const bool is_native =
           target.cpu.has_f16_conversions && (node->type == Scalar::F16 || node[0]->type == Scalar::F16);

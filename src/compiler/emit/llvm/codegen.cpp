@@ -135,6 +135,10 @@ std::unique_ptr<llvm::MCSubtargetInfo> describe(const std::string& triple, const
       find_backend(triple).createMCSubtargetInfo(triple_argument(triple), name, features));
 }
 
+void set_feature(CpuFeatures& cpu, std::string_view name, bool is_on) {
+  cpu.features += fmt::format("{}{}{}", cpu.features.empty() ? "" : ",", is_on ? '+' : '-', name);
+}
+
 CpuFeatures host_cpu() {
   CpuFeatures cpu{.triple = llvm::Triple(llvm::sys::getProcessTriple()).isX86() ? kX86 : kArm,
                   .name = llvm::sys::getHostCPUName().str()};
@@ -143,16 +147,72 @@ CpuFeatures host_cpu() {
     features.push_back((feature.second ? "+" : "-") + feature.first().str());
   std::ranges::sort(features);
   for (const std::string& feature : features) cpu.features += (cpu.features.empty() ? "" : ",") + feature;
+  // LLVM infers these from the core's name, though the system may have them off.
+  constexpr std::pair<const char*, int> kArmCapabilities[] = {{"dotprod", 20}, {"i8mm", 64 + 13}, {"bf16", 64 + 14}};
+  for (const auto& [name, bit] : kArmCapabilities) {
+    if (cpu.triple == kArm) set_feature(cpu, name, os::has_arm_capability(bit));
+  }
   cpu.l2_bytes = os::l2_cache_bytes().value_or(cpu.l2_bytes);
   return cpu;
 }
 
-CpuFeatures named_cpu(const std::string& name) {
+CpuFeatures known_cpu(const std::string& name) {
+  if (name.empty() || name == "native") return host_cpu();
   if (name == "aarch64") return {.triple = kArm, .name = "generic"};
   for (const char* triple : {kX86, kArm}) {
     if (describe(triple, "", "")->isCPUStringValid(name)) return {.triple = triple, .name = name};
   }
   fail(ErrorKind::Invalid, "there is no CPU named '{}'; try x86-64-v2, x86-64-v3, x86-64-v4 or aarch64", name);
+}
+
+// As in "aarch64+dotprod" or "native+noamx-tile".
+CpuFeatures named_cpu(const std::string& name) {
+  llvm::SmallVector<llvm::StringRef> parts;
+  llvm::StringRef(name).split(parts, '+');
+  CpuFeatures cpu = known_cpu(parts[0].str());
+  for (llvm::StringRef feature : llvm::drop_begin(parts)) {
+    const bool is_on = !feature.consume_front("no");
+    const auto is_named = [&](const llvm::SubtargetFeatureKV& known) { return feature == known.Key; };
+    if (std::ranges::none_of(describe(cpu.triple, "", "")->getAllProcessorFeatures(), is_named))
+      fail(ErrorKind::Invalid, "the CPU '{}' asks for '{}', which is none of LLVM's features", name, feature.str());
+    set_feature(cpu, feature, is_on);
+  }
+  // The schedules are for Neon. LLVM would still use these here and there, and many systems have them off.
+  for (const char* scalable : {"sve", "sme"}) {
+    if (cpu.triple == kArm) set_feature(cpu, scalable, false);
+  }
+  return cpu;
+}
+
+struct DotRow {
+  const char* features;
+  DotInstruction dot;
+  int words = 1;
+};
+
+constexpr DotRow kArmDots[] = {
+    {"+dotprod", kDotI8},
+    {"+dotprod", kDotU8U8},
+    {"+dotprod", kDotU4},
+    {"+i8mm", kDotU8},
+    {"+bf16", kDotBf16},
+    {"+i8mm", kDotI8, kArmMatrixWords},
+    {"+i8mm", kDotU8, kArmMatrixWords},
+    {"+i8mm", kDotU8U8, kArmMatrixWords},
+    {"+bf16", kDotBf16, kArmMatrixWords},
+};
+
+constexpr DotRow kAmxDots[] = {
+    {"+amx-int8", kDotI8, kAmxWords},
+    {"+amx-int8", kDotU8, kAmxWords},
+    {"+amx-int8", kDotU8U8, kAmxWords},
+    {"+amx-bf16", kDotBf16, kAmxWords},
+};
+
+void add_dot(Target& target, DotInstruction dot, int words = 1) {
+  dot.k *= words;
+  target.dots.push_back(dot);
+  if (bit_width(dot.lhs) == bit_width(dot.rhs) && dot.lhs != dot.rhs) target.dots.push_back(dot.mirrored());
 }
 
 // One thread's LLVM. Setting its passes up takes about as long as compiling a small kernel, so it is used again.
@@ -236,15 +296,21 @@ IdleGenerators& idle_generators() {
 }  // namespace
 
 Target cpu_target(const std::string& name) {
-  Target target = {.cpu = name.empty() ? host_cpu() : named_cpu(name)};
+  Target target = {.cpu = named_cpu(name)};
   CpuFeatures& cpu = target.cpu;
+  const auto description = describe(cpu.triple, cpu.name, cpu.features);
+  const auto has = [&](const char* features) { return description->checkFeatures(features); };
+  const auto add_dots = [&](std::span<const DotRow> rows) {
+    for (const DotRow& row : rows) {
+      if (has(row.features)) add_dot(target, row.dot, row.words);
+    }
+  };
   if (cpu.triple == kArm) {
     cpu.registers = 32;
     cpu.has_fma = cpu.has_f16_conversions = true;
+    add_dots(kArmDots);
     return target;
   }
-  const auto description = describe(cpu.triple, cpu.name, cpu.features);
-  const auto has = [&](const char* features) { return description->checkFeatures(features); };
   if (!has("+sse4.2")) fail(ErrorKind::Unsupported, "the CPU '{}' has no SSE 4.2, which Canter needs", cpu.name);
   target.tuning = std::ranges::find_if(kX86Microarchitectures, has, &Microarchitecture::features)->tuning;
   cpu.has_avx2 = has("+avx2");
@@ -256,8 +322,9 @@ Target cpu_target(const std::string& name) {
 
   const bool has_integer_vectors = cpu.vector_bytes == 16 || cpu.has_avx2;
   if (has_integer_vectors) target.dots = {kDotI16, kDotU4};
-  if (has(cpu.has_avx512 ? "+avx512vnni" : "+avxvnni")) target.dots.push_back(kDotU8);
-  if (cpu.has_avx512 && has("+avx512bf16") && target.tuning.bf16_dot_speedup > 1) target.dots.push_back(kDotBf16);
+  if (has(cpu.has_avx512 ? "+avx512vnni" : "+avxvnni")) add_dot(target, kDotU8);
+  if (cpu.has_avx512 && has("+avx512bf16") && target.tuning.bf16_dot_speedup > 1) add_dot(target, kDotBf16);
+  if (has_integer_vectors) add_dots(kAmxDots);
   return target;
 }
 

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <array>
 
+#include "compiler/emit/llvm/dots.h"
 #include "compiler/kernel/index.h"
 #include "compiler/kernel/math.h"
 #include "compiler/loops/placement.h"
@@ -25,6 +26,12 @@ using Form = Statement::Form;
 
 constexpr int kSecondLevel = 2;        // The cache to prefetch into, as LLVM counts.
 constexpr int64_t kNearElements = 64;  // Past the ends of a buffer. Few loads are that close to one.
+
+// Whether the node adds something to its last argument.
+bool accumulates(Expr node) {
+  const bool is_dot = node->kind >= Kind::MulPairs && node->kind <= Kind::MulMatrices;
+  return is_dot || node.is(Kind::MulAdd) || (node.is(Kind::Add) && !is_real(node->type));
+}
 
 class Emitter {
  public:
@@ -51,7 +58,10 @@ class Emitter {
     for (int64_t bytes : procedure_.stack_slots)
       stack_.push_back(allocate(llvm::ArrayType::get(builder_.getInt8Ty(), bytes)));
     if (procedure_.length) placement_.bind(procedure_.length, function_->getArg(2));
+    const bool has_tiles = std::ranges::count(procedure_.buffers, MemorySpace::Matrix, &Buffer::space) > 0;
+    if (has_tiles) configure_tiles(builder_, procedure_.buffers);
     emit(procedure_.body);
+    if (has_tiles) release_tiles(builder_);
     builder_.CreateRetVoid();
     return std::move(imports_);
   }
@@ -300,7 +310,7 @@ class Emitter {
   void emit_in_order_made(std::span<const Expr> nexts, Expr var) {
     Exprs steps;
     for (Expr next : nexts) {
-      for (; next.is(Kind::MulAdd) || (next.is(Kind::Add) && !is_real(next->type)); next = next->args.back()) {
+      for (; accumulates(next); next = next->args.back()) {
         if (next.uses(var)) steps.push_back(next);
       }
     }
@@ -429,6 +439,13 @@ class Emitter {
     builder_.CreateCall(kernel_type(), callee, {array, builder_.getInt64(0), end, function_->getArg(3)});
   }
 
+  void emit_matrix(const Statement& statement) {
+    const Pointer& last = statement.pointers.back();
+    const bool has_memory = procedure_.buffers[last.buffer].space != MemorySpace::Matrix;
+    Value* memory = has_memory ? address(last.buffer, last.type, last.index) : nullptr;
+    emit_tile_op(builder_, statement, procedure_.buffers, memory, has_memory ? value(statement.end * 4) : nullptr);
+  }
+
   void emit_scope(const Block& body) {
     in_frame({.code = builder_.GetInsertBlock(), .is_boundary = true}, [&] { emit(body); });
   }
@@ -512,9 +529,9 @@ class Emitter {
         case Form::Let: placement_.bind(statement.var, value(statement.value)); continue;
         case Form::Copy: builder_.CreateMemCpyInline(pointer(1), {}, pointer(0), {}, value(statement.end)); break;
         case Form::For: emit_for(statement); break;
+        case Form::Matrix: emit_matrix(statement); break;
         case Form::WriteShuffled:
         case Form::WriteAtomic:
-        case Form::Matrix:
         case Form::Barrier: fail(ErrorKind::Internal, "a CPU has no workgroups");
       }
       placement_.end_statement();

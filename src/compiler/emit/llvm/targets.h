@@ -8,7 +8,8 @@
 
 namespace canter::cpu {
 
-// The CPU that LLVM calls `name`, or this machine's if that is empty.
+// The CPU that LLVM calls `name`, or this machine's if that is empty or "native". Each "+feature" after it adds one of
+// LLVM's features, and each "+nofeature" takes one away.
 Target cpu_target(const std::string& name);
 
 // Every feature that LLVM may use for the target, by its names, sorted.

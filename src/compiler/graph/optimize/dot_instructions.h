@@ -8,6 +8,9 @@
 
 namespace canter {
 
+// The target's instructions that would pay for a contraction of this shape. Those that sum the most at once come first.
+std::vector<DotInstruction> dots_for(const Node& contraction, const Target& target);
+
 // The contraction with operands and sums in the types of a dot instruction, if the target has one that suits it.
 std::optional<Values> with_dot_instruction(Builder& builder, const Node& contraction, const Target& target);
 

@@ -36,6 +36,10 @@ void lower_select_and_scatter(Module& module);
 // Where one operand of a DotGeneral repeats along a batch dimension, the other's matching batches become more rows.
 void group_repeated_batches(Module& module);
 
+// A contraction of two operands that are each (codes - zero point) * scale becomes one of the codes, in the types of a
+// dot instruction, with the zero points and scales applied to its sums.
+void contract_in_integers(Module& module, const Target& target);
+
 // Sums of narrow floats run in f32, and contractions in their result's type or a wider one. A contraction's operands
 // get that type too, unless a dot instruction of the target takes narrower ones.
 void widen_accumulation(Module& module, const Target& target);
@@ -62,8 +66,8 @@ void lay_out_operands(Module& module);
 // A long reduction is done in parts, which threads can share and which round less.
 void split_reductions(Module& module);
 
-// Lays out the narrow operands of a contraction so that a GEMM can read two neighbours along K as one word.
-void lay_out_pairs(Module& module, const Target& target);
+// Lays out the narrow operands of a contraction so that a GEMM can read neighbours along K as one word.
+void lay_out_words(Module& module, const Target& target);
 
 // A choice between an array and an update of it becomes an update that changes nothing where it is not chosen.
 void choose_updates(Module& module);

@@ -154,8 +154,10 @@ Types convolution(const Node& node) {
           rhs);
   check_precision(node);
   check_quantization(node);
-  const auto is_f8 = [](const Type& type) { return is_float(type.dtype) && bit_width(type.dtype) == 8; };
-  require(node, lhs.dtype == rhs.dtype || rhs.quantization || (is_f8(lhs) && is_f8(rhs)),
+  // Frameworks mix 8-bit floats, and dot instructions mix the signs of bytes.
+  const bool mixes_bytes =
+      bit_width(lhs.dtype) == 8 && bit_width(rhs.dtype) == 8 && is_float(lhs.dtype) == is_float(rhs.dtype);
+  require(node, lhs.dtype == rhs.dtype || rhs.quantization || mixes_bytes,
           "the element types must be the same, found {} and {}", lhs, rhs);
   const Ints input = pick(
       lhs.shape, layout(node, "input_batch_dimension", "input_feature_dimension", "input_spatial_dimensions", rank));
