@@ -85,6 +85,7 @@ def on_pytorch(name: str, case: Case) -> Runner:
 
 
 def on_onnx_runtime(name: str, case: Case) -> Runner:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
     import torch
 

@@ -1,0 +1,154 @@
+"""Each engine, set up as its documentation advises for the least latency at each precision."""
+
+import copy
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import canter
+import torch
+from torch import Tensor, nn
+
+from peers.models import Model
+
+Call = Callable[[], Any]
+
+
+@dataclass
+class Job:
+    model: Model
+    precision: str
+    threads: int
+    folder: Path  # Keeps the peers' conversions of the model, which take minutes.
+
+    def converted(self, name: str, convert: Callable[[Path], object]) -> str:
+        path = self.folder / name
+        if not path.exists():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=self.folder) as draft:
+                convert(Path(draft, name))
+                for file in sorted(Path(draft).iterdir(), key=lambda file: file.name == name):
+                    file.replace(self.folder / file.name)
+        return str(path)
+
+
+def statically_quantised(model: Model) -> nn.Module:
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+    from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
+
+    quantizer = x86.X86InductorQuantizer().set_global(x86.get_default_x86_inductor_quantization_config())
+    observed = prepare_pt2e(torch.export.export(copy.deepcopy(model.module), (model.inputs[0],)).module(), quantizer)
+    for x in model.inputs[1:]:
+        observed(x)
+    return convert_pt2e(observed)
+
+
+def in_pytorch(job: Job) -> tuple[nn.Module, Tensor]:
+    module, x = job.model.module, job.model.inputs[0]
+    if job.precision == "bf16":
+        return copy.deepcopy(module).bfloat16(), x.bfloat16() if x.is_floating_point() else x
+    if job.precision == "int8" and job.model.is_convolutional:
+        return statically_quantised(job.model), x
+    if job.precision == "int8":
+        from torchao.quantization import Int8DynamicActivationInt8WeightConfig, quantize_
+
+        module = copy.deepcopy(module)
+        quantize_(module, Int8DynamicActivationInt8WeightConfig())
+    return module, x
+
+
+def on_canter(job: Job) -> Call:
+    module, x = in_pytorch(job)
+    exporter = canter.Exporter()
+    exporter.function("main", torch.export.export(module, (x,)))
+    with tempfile.TemporaryDirectory() as folder:
+        exporter.save(Path(folder, "model.canter"), cpus="native", threads=job.threads)
+        main = canter.load(Path(folder, "model.canter")).main
+    return lambda: main(x)
+
+
+def on_eager(job: Job) -> Call | None:
+    if job.precision == "int8" and job.model.is_convolutional:
+        return None  # Eager PyTorch only imitates a PT2E graph, in floats.
+    module, x = in_pytorch(job)
+    if job.model.is_convolutional:
+        module = copy.deepcopy(module).to(memory_format=torch.channels_last)
+        x = x.contiguous(memory_format=torch.channels_last)
+    return torch.inference_mode()(lambda: module(x))
+
+
+def onnx_file(job: Job) -> str:
+    module, x = job.model.module, job.model.inputs[0]
+    return job.converted("f32.onnx", lambda path: torch.onnx.export(module, (x,), verbose=False).save(path))
+
+
+def quantise_onnx(job: Job, path: Path) -> None:
+    from onnxruntime import quantization
+
+    class Calibration(quantization.CalibrationDataReader):
+        inputs = iter([{"x": x.numpy()} for x in job.model.inputs[1:]])
+
+        def get_next(self) -> Any:
+            return next(self.inputs, None)
+
+    quantization.quant_pre_process(onnx_file(job), path, skip_symbolic_shape=True)
+    if job.model.is_convolutional:
+        quantization.quantize_static(
+            path, path, Calibration(), per_channel=True, activation_type=quantization.QuantType.QUInt8
+        )
+    else:
+        quantization.quantize_dynamic(path, path, op_types_to_quantize=["MatMul"], per_channel=True)
+
+
+def on_onnx_runtime(job: Job) -> Call | None:
+    import onnxruntime
+
+    if job.precision == "bf16":
+        return None  # Its CPU provider has no bf16 products.
+    is_int8 = job.precision == "int8"
+    path = job.converted("int8.onnx", lambda path: quantise_onnx(job, path)) if is_int8 else onnx_file(job)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = job.threads
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    feed = {"x": job.model.inputs[0].numpy()}
+    return lambda: session.run(None, feed)[0]
+
+
+def convert_for_openvino(job: Job, path: Path) -> None:
+    import nncf
+    import openvino
+
+    x = job.model.inputs[0]
+    model = openvino.convert_model(torch.export.export(job.model.module, (x,)), input=list(x.shape))
+    if job.precision == "int8":
+        calibration = nncf.Dataset([x.numpy() for x in job.model.inputs[1:]])
+        kind = None if job.model.is_convolutional else nncf.ModelType.TRANSFORMER
+        model = nncf.quantize(model, calibration, model_type=kind, subset_size=len(job.model.inputs) - 1)
+    openvino.save_model(model, path, compress_to_fp16=False)
+
+
+def on_openvino(job: Job) -> Call | None:
+    import openvino
+
+    core = openvino.Core()
+    if job.precision == "bf16" and "BF16" not in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+        return None  # It would run in f32.
+    name = "int8.xml" if job.precision == "int8" else "f32.xml"
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": job.threads}
+    if job.precision != "int8":
+        settings["INFERENCE_PRECISION_HINT"] = job.precision
+    path = job.converted(name, lambda path: convert_for_openvino(job, path))
+    request = core.compile_model(path, "CPU", settings).create_infer_request()
+    x = job.model.inputs[0].numpy()
+    return lambda: request.infer(x, share_inputs=True, share_outputs=True)[0]
+
+
+SUBJECT = "Canter"
+ENGINES: dict[str, Callable[[Job], Call | None]] = {
+    SUBJECT: on_canter,
+    "ONNX Runtime": on_onnx_runtime,
+    "OpenVINO": on_openvino,
+    "eager": on_eager,
+}
