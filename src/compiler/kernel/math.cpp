@@ -131,20 +131,32 @@ Expr hyperbolic_tangent(Expr x) {
   return with_sign_of(select(size >= x.like(0.625), large, mul_add(size * z, series, size)), x);
 }
 
-Expr error_function(Expr x) {
+// erf(x) = -expm1(log(erfc(x))). One formula serves all sizes, so a vector does not pay for two.
+Expr single_error_function(Expr x) {
+  const Expr size = at_most(abs(x), x.like(4));
+  // log(erfc(x)) / x + 1, for 0 <= x <= 4, weighted by erfc
+  const Expr excess = polynomial(size, {-0.128379166, -0.636619389, -0.102777831, 0.0191530641, 0.000160395415,
+                                        -0.0016670269, 0.000632836542, -0.00011764119, 9.25625591e-06});
+  const Expr exponent = mul_add(size, excess, -size);
+  const Expr anchored = mul_add(exponent, x.like(std::numbers::log2e), rounding_anchor(x));
+  const Expr minus_power = bitcast((bits(anchored) << mantissa_bits(x)) + bits(x.like(-1)), x->type);
+  const Expr r = mul_add(anchored - rounding_anchor(x), x.like(-std::numbers::ln2), exponent);
+  // (e^r - 1 - r) / r^2, for |r| <= ln(2) / 2
+  const Expr tail = polynomial(r, {0.49999997, 0.166665435, 0.0416672006, 0.00836653821, 0.00138825178});
+  return with_sign_of(mul_add(minus_power, mul_add(r * r, tail, r), minus_power + x.like(1)), x);
+}
+
+Expr double_error_function(Expr x) {
   const Expr size = abs(x);
   // erf(x) / x - 1, in x^2, for |x| <= 1
   const Expr near =
-      polynomial(size * size,
-                 {0.128379166, -0.376126267, 0.112835947, -0.026854212, 0.00518908742, -0.000801686429, 7.87587506e-05},
+      polynomial(size * size, {},
                  {0.12837916709551256, -0.37612638903183543, 0.1128379167094513, -0.026866170643256995,
                   0.005223977607269946, -0.0008548325982543225, 0.00012055295112667001, -1.4924740785377576e-05,
                   1.6447471190594618e-06, -1.6208829856810202e-07, 1.3721520406351094e-08, -7.798543850549947e-10});
-  // log(erfc(t + 1)) for 0 <= t <= 3, or 5 in f64, weighted by erfc
+  // log(erfc(t + 1)) for 0 <= t <= 5, weighted by erfc
   const Expr far =
-      polynomial(at_most(size, pick(x, 4, 6)) - x.like(1),
-                 {-1.84960551, -2.6389677, -0.843104742, -0.0415757404, 0.010077808, -0.00205430096, 0.000320239566,
-                  -3.29608314e-05, 1.63715141e-06},
+      polynomial(at_most(size, x.like(6)) - x.like(1), {},
                  {-1.8496055099332482, -2.6389675142347855, -0.8431072563588291, -0.04156109803831108,
                   0.01003382533316575, -0.001977902279403357, 0.0002373211775854987, 2.628189705555023e-05,
                   -2.7167897143956312e-05, 9.622826305397917e-06, -2.076045372368809e-06, 1.5700789832169057e-07,
@@ -250,7 +262,7 @@ Expr inline_form(MathFunction function, std::span<const Expr> args, bool fused) 
     case MathFunction::Sin:
     case MathFunction::Cos: return fused ? unless_huge(trigonometric(function, x)) : Expr();
     case MathFunction::Fmod: return fused ? float_remainder(x, args[1]) : Expr();
-    case MathFunction::Erf: return error_function(x);
+    case MathFunction::Erf: return is_double(x) ? double_error_function(x) : single_error_function(x);
     case MathFunction::Tan:
       return fused ? unless_huge(cast(trigonometric(function, cast(x, Scalar::F64)), x->type)) : Expr();
     case MathFunction::Atan2: return angle_of(x, args[1]);
