@@ -63,7 +63,8 @@ def encode(model: Any, inputs: Mapping[str, torch.Tensor], expected: Any) -> flo
 
 def requests(options: argparse.Namespace) -> None:
     model, compiles = hf.AutoModel.from_pretrained(ENCODER), Compiles()
-    compiled = torch.compile(model, backend="canter", dynamic=True)
+    settings = {"frozen_weights": options.frozen}
+    compiled = torch.compile(model, backend="canter", dynamic=True, options=settings)
     seen = {(texts, length) for texts in (1, 3) for length in (16, 32, 64, 128, 256)}
     warming = sum(timed(compiled, **request(*shape))[0] for shape in sorted(seen))
     print(f"Each power of two, once: {warming:.1f} s, {compiles.count} programs")
@@ -83,7 +84,7 @@ def requests(options: argparse.Namespace) -> None:
     print(f"A new shape takes {first / second:.2f}x a seen one; {compiles.count} more programs")
 
     ratios = []
-    fixed = torch.compile(lambda **inputs: model(**inputs), backend="canter", dynamic=False)
+    fixed = torch.compile(lambda **inputs: model(**inputs), backend="canter", dynamic=False, options=settings)
     for shape in FIXED_SHAPES[: options.requests]:
         inputs = request(*shape)
         expected = model(**inputs)
@@ -137,6 +138,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"any of: {', '.join(parts)}")
     parser.add_argument("--requests", type=int, default=200)
     parser.add_argument("--tokens", type=int, default=24, help="to generate")
+    parser.add_argument("--frozen", action="store_true", help="serve the requests with frozen_weights")
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--first-call", metavar="BACKEND", help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -197,7 +197,10 @@ class Program:
 
 
 class Buffer:
-    """A copy on the program's device of what is at `address`, which has the size of the variable `name`."""
+    """A copy on the program's device of what is at `address`, which has the size of the variable `name`.
+
+    The CPU reads a constant variable at that address, so it must stay there unchanged during each call.
+    """
 
     def __init__(self, program: Program, name: str, address: int) -> None:
         self.handle = c_void_p()

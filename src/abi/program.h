@@ -34,6 +34,7 @@ enum class Space : uint8_t {
   Code,       // The entry of Program::code[index].
   Import,     // The C math function Program::imports[index], such as "sin" or "fmodf".
   Interrupt,  // A byte that becomes non-zero when the run must stop. Native loops poll it and leave.
+  Prepared,   // The result of Program::preparations[index].
 };
 
 // Where a pointer that a step receives comes from.
@@ -120,6 +121,13 @@ struct Step {
   int64_t bytes = 0;
 };
 
+// On a CPU: a KernelStep that runs only once, such as one that packs a weight. It reads constants, frozen arguments and
+// the results of earlier preparations, and writes its own.
+struct Preparation {
+  Step step;
+  uint64_t bytes = 0;
+};
+
 // The addresses that the step itself uses, in order.
 std::vector<Address> addresses_of(const Step& step);
 
@@ -141,6 +149,7 @@ struct Program {
   std::vector<std::shared_ptr<const MachineCode>> code;
   std::vector<std::shared_ptr<const Bytes>> constants;
   std::vector<std::string> imports;
+  std::vector<Preparation> preparations;
   Steps steps;
   uint64_t arena_bytes = 0;
   // Ascending offsets that no temporary lies across. A device may keep the segments between them apart.

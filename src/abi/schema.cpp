@@ -15,7 +15,7 @@ constexpr std::pair<Space, canter::Space> kSpaces[] = {
     {Space::Argument, canter::Space::Argument},   {Space::Result, canter::Space::Result},
     {Space::Arena, canter::Space::Arena},         {Space::Constant, canter::Space::Constant},
     {Space::Code, canter::Space::Code},           {Space::Import, canter::Space::Import},
-    {Space::Interrupt, canter::Space::Interrupt},
+    {Space::Interrupt, canter::Space::Interrupt}, {Space::Prepared, canter::Space::Prepared},
 };
 
 // The config of a GPU's kernel: whether it needs a barrier, and its two parameters.
@@ -135,6 +135,19 @@ Steps load_steps(const std::vector<Step>& stored, const Code& code) {
   return steps;
 }
 
+canter::Preparation load_preparation(const Code& code, size_t number) {
+  const Preparation& stored = code.preparations[number];
+  const auto may_name = [&](const Address& address) {
+    if (address.space == Space::Prepared) return address.index <= number;
+    return address.space != Space::Result && address.space != Space::Arena && address.space != Space::Interrupt;
+  };
+  if (stored.step.kind != Kind::Kernel || is_gpu_target(code.target) ||
+      !std::ranges::all_of(stored.step.addresses, may_name)) {
+    fail(ErrorKind::Invalid, "a preparation is malformed");
+  }
+  return {load_steps({stored.step}, code)[0], stored.bytes};
+}
+
 }  // namespace
 
 bool is_well_formed(const Step& step, const Code& code) {
@@ -159,6 +172,8 @@ Code from_program(const Program& program) {
                .scratch_bytes = program.scratch_bytes,
                .target = program.target,
                .arena_cuts = program.arena_cuts};
+  for (const auto& [step, bytes] : program.preparations)
+    code.preparations.push_back({store_body({step}).steps[0], bytes});
   for (const auto& piece : program.code)
     code.pieces.push_back({piece->name, piece->image, piece->entry, piece->alignment});
   return code;
@@ -174,6 +189,7 @@ Program to_program(Code code) {
                      .arena_bytes = code.arena_bytes,
                      .arena_cuts = code.arena_cuts,
                      .scratch_bytes = code.scratch_bytes};
+  for (size_t i = 0; i < code.preparations.size(); ++i) program.preparations.push_back(load_preparation(code, i));
   for (auto& [name, image, entry, alignment] : code.pieces) {
     canter::MachineCode piece = {std::move(name), std::move(image), entry, alignment};
     program.code.push_back(std::make_shared<const canter::MachineCode>(std::move(piece)));

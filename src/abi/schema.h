@@ -1,4 +1,4 @@
-// A program's code and steps as format 1 stores them, in .canter files, the disk cache and serialised executables.
+// A program's code and steps as they are stored, in .canter files, the disk cache and serialised executables.
 // Users keep such files, so no field or number here ever changes its meaning. The structs of program.h may change
 // freely, as long as the two conversions follow.
 #pragma once
@@ -8,8 +8,17 @@
 
 namespace canter::schema {
 
-// The last three are for CPUs only.
-enum class Space : uint8_t { Argument = 0, Result = 1, Arena = 2, Constant = 3, Code = 4, Import = 5, Interrupt = 6 };
+// The last four are for CPUs only.
+enum class Space : uint8_t {
+  Argument = 0,
+  Result = 1,
+  Arena = 2,
+  Constant = 3,
+  Code = 4,
+  Import = 5,
+  Interrupt = 6,
+  Prepared = 7
+};
 
 struct Address {
   Space space = Space::Arena;
@@ -50,6 +59,11 @@ struct Step {
   int64_t operations = 0;
 };
 
+struct Preparation {
+  Step step;
+  uint64_t bytes = 0;
+};
+
 // A program without its signature and constants, which each container keeps in its own way.
 struct Code {
   std::vector<MachineCode> pieces;
@@ -59,6 +73,7 @@ struct Code {
   uint64_t scratch_bytes = 0;
   std::string target;
   std::vector<uint64_t> arena_cuts;
+  std::vector<Preparation> preparations;
 };
 
 // clang-format off
@@ -70,10 +85,11 @@ void fields(auto& io, Is<Step> auto& x) {
   io(8, x.inputs); io(9, x.specs); io(10, x.name); io(11, x.source); io(12, x.flops); io(13, x.bytes);
   io(14, x.operations);
 }
+void fields(auto& io, Is<Preparation> auto& x) { io(1, x.step); io(2, x.bytes); }
 // Field 2 is for the container's constants.
 void fields(auto& io, Is<Code> auto& x) {
   io(1, x.pieces); io(3, x.imports); io(4, x.steps); io(5, x.arena_bytes); io(6, x.scratch_bytes); io(7, x.target);
-  io(8, x.arena_cuts);
+  io(8, x.arena_cuts); io(9, x.preparations);
 }
 // clang-format on
 

@@ -185,6 +185,18 @@ TEST(RandomPrograms, AreValidAndUseEveryOp) {
 
 TEST(RandomPrograms, AgreeOnThisCpu) { compare_programs({on_device({})}, 0, 800); }
 
+// Two in three are frozen, so that some kernels run once and others on each run.
+TEST(RandomPrograms, AgreeWithFrozenArguments) {
+  const auto run = [](RandomProgram program) {
+    Function& function = *program.module.find_function("main");
+    function.parameter_attributes.resize(function.body.parameters.size());
+    for (size_t i = 0; i < function.parameter_attributes.size(); ++i)
+      function.parameter_attributes[i].set(kFrozen, (i + program.module.node_count()) % 3 != 0);
+    return on_device({})(std::move(program));
+  };
+  compare_programs({run}, 700'000, 200);
+}
+
 TEST(RandomPrograms, AgreeOnVulkan) {
   const GpuFeatures features = *runtime::open_device("vulkan").info().gpu;
   compare_programs(on_gpu(features, on_device({.gpu = features}), !features.subnormals32), 400'000, 200);

@@ -30,6 +30,24 @@ def exported(function, path, *arguments, **keywords):
     return saved(exporter, path).f
 
 
+def test_each_file_packs_its_own_weights_for_all_its_functions(tmp_path):
+    x = np.arange(30 * 200, dtype=np.float32).reshape(30, 200) % 7
+    models = {}
+    for factor in (1, 2):
+        exporter = canter.Exporter()
+        frozen = exporter.constant("frozen", np.eye(200, dtype=np.float32) * factor)
+        trained = exporter.variable("trained", np.eye(200, dtype=np.float32))
+        for rows in (10, 30):
+            exporter.function("f", lambda x, frozen=frozen, trained=trained: x @ frozen.value @ trained.value, x[:rows])
+        models[factor] = saved(exporter, tmp_path / f"{factor}.canter", weights=tmp_path / f"{factor}.safetensors")
+    for gain in (1, 3):
+        for factor, model in models.items():
+            model.state["trained"] = np.eye(200, dtype=np.float32) * gain
+            for rows in (10, 30):
+                np.testing.assert_array_equal(model.f(x[:rows]), x[:rows] * factor * gain)
+    assert (tmp_path / "1.canter").read_bytes()[8] == 2
+
+
 @pytest.fixture
 def swapper():
     exporter = canter.Exporter()

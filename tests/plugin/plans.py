@@ -28,6 +28,8 @@ def count_work(text):
 class Plan:
     def __init__(self, folder):
         (text,) = (path.read_text() for path in folder.glob("*-lay-out-arena.txt"))
+        text, _, once = text.partition("and once, before the first run\n")
+        self.preparations = once.count("kernel ")
         lines = [line.split() for line in text.splitlines()]
         self.arena_bytes = int(lines[0][2])
         self.kernels = sum(line[:1] == ["kernel"] for line in lines)
@@ -36,6 +38,7 @@ class Plan:
         self.procedures = [path.stem.rsplit("_", 1)[0] for path in folder.glob("*.ll")]
         loops = "".join(path.read_text() for path in folder.glob("*.loops.txt"))
         self.schedules = set(re.findall(r"^schedule (\S+)", loops, re.MULTILINE))
+        self.prepacked = len(re.findall(r"prepacked=1", loops))
         self.k_per_instruction = set(map(int, re.findall(r"k_per_instruction=(\d+)", loops)))
         self.code = {path.name for path in folder.glob("*.bin")}
         self.times = (folder / "times.txt").read_text()

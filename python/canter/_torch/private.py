@@ -63,6 +63,11 @@ def version(tensor: torch.Tensor) -> int:
     return tensor._version
 
 
+def is_module_state(tensor: torch.Tensor) -> bool:
+    """Whether Dynamo found it among a module's parameters or buffers."""
+    return getattr(tensor, "_dynamo_static_input_type", None) is not None
+
+
 def compiling() -> contextlib.AbstractContextManager[None]:
     """Makes torch.compiler.is_compiling() true."""
     from torch._export.utils import _compiling_state_context

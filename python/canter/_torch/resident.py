@@ -1,4 +1,4 @@
-"""Programs on a GPU, whose variables stay in the GPU's memory from call to call.
+"""Programs whose variables stay on their device from call to call: in a GPU's memory, or packed for the CPU.
 
 A tensor has one copy on a device, however many programs read it. The copy lasts until the tensor is dropped, or the
 last of those programs is.
@@ -23,9 +23,15 @@ def is_on_gpu(options: Mapping[str, Any]) -> bool:
 
 def weights_among(arguments: Sequence[Any], options: Mapping[str, Any]) -> set[int]:
     """The places of the arguments that may stay on the device."""
-    if not (options.get("frozen_weights") and is_on_gpu(options)):
+    if not options.get("frozen_weights"):
         return set()
-    return {place for place, x in enumerate(arguments) if isinstance(x, torch.nn.Parameter)}
+    return {place for place, x in enumerate(arguments) if isinstance(x, torch.nn.Parameter) or _is_quantised_weight(x)}
+
+
+def _is_quantised_weight(x: Any) -> bool:
+    """Other buffers are left out, since PyTorch updates a batch norm's without counting a version."""
+    is_codes = isinstance(x, torch.Tensor) and x.dtype in (torch.int8, torch.uint8)
+    return is_codes and private.is_module_state(x) and not x.is_inference()
 
 
 class _Copy:
@@ -49,10 +55,17 @@ _copies = WeakIdKeyDictionary()  # For each tensor, its _Copy on each device, he
 _lock = threading.Lock()  # Guards the copies.
 
 
+def _forget(resident: "Resident | None", key: tuple[int, ...]) -> None:
+    if resident is not None:
+        resident.calls.pop(key, None)
+
+
 class Resident:
     def __init__(self, text: str, options: Mapping[str, Any]) -> None:
-        self._program, self._device = _native.compile(text, options), options["device"]
+        self._program, self._device = _native.compile(text, options), options.get("device") or "cpu"
         self._held = WeakIdKeyDictionary()  # The _Copy of each tensor that this program has been given.
+        # A call for each set of buffers, with what it has packed from them. It goes when any of them does.
+        self.calls: dict[tuple[int, ...], tuple[Callable[..., None], list[Any]]] = {}
 
     def bind(self, tensors: Mapping[str, torch.Tensor]) -> Callable[..., None]:
         """The program with these as its variables, to call with the addresses of its arguments and of its results.
@@ -61,7 +74,12 @@ class Resident:
         """
         with _lock:
             buffers = [self._buffer(name, tensors[name]) for name in self._program.variables]
-        return functools.partial(_native.Instance(self._program, buffers).call, self._program.functions[0])
+            key, calls = tuple(map(id, buffers)), self.calls
+            if key not in calls:
+                call = functools.partial(_native.Instance(self._program, buffers).call, self._program.functions[0])
+                owner = weakref.ref(self)
+                calls[key] = call, [weakref.ref(x, lambda _: _forget(owner(), key)) for x in buffers]
+            return calls[key][0]
 
     def _buffer(self, name: str, tensor: torch.Tensor) -> _native.Buffer:
         copy: _Copy | None = self._held.get(tensor)

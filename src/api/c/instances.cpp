@@ -1,4 +1,5 @@
 #include "api/c/handles.h"
+#include "runtime/cpu/device.h"
 
 using namespace canter::capi;
 
@@ -56,13 +57,19 @@ struct canter_private_buffer {
   std::shared_ptr<canter::runtime::Buffer> memory;
 };
 
-// Copies `contents`, which are as many bytes as the variable `name` takes, to the program's device.
+// Copies `contents`, which are as many bytes as the variable `name` takes, to the program's device. The CPU
+// only borrows those of a constant.
 extern "C" CANTER_API canter_error* canter_private_buffer_create(const canter_program* program, const char* name,
                                                                  const void* contents, canter_private_buffer** buffer) {
   return guarded([&] {
     *required(buffer, "buffer") = nullptr;
     const canter::bundle::Model& model = *required(program, "program")->model;
-    const size_t bytes = buffer_bytes(model.variables()[model.find_variable(required(name, "name"))].spec);
+    const canter::bundle::Variable& variable = model.variables()[model.find_variable(required(name, "name"))];
+    const size_t bytes = buffer_bytes(variable.spec);
+    if (model.device().info().shares_host_memory && !variable.is_mutable) {
+      *buffer = new canter_private_buffer{canter::runtime::borrow_host_memory(contents, bytes)};
+      return;
+    }
     const auto memory = model.device().allocate(bytes);
     if (bytes > 0) model.device().upload(memory->handle(), required(contents, "contents"), bytes);
     *buffer = new canter_private_buffer{memory};

@@ -102,14 +102,15 @@ void drop_unused_variables(Function& function, bundle::Entry& entry) {
   }
 }
 
-// A variable is never donated but to its own new value.
-void alias_variables(Function& function, const bundle::Entry& entry) {
+// A constant variable is frozen, and a mutable one is never donated but to its own new value.
+void mark_variables(Function& function, const bundle::Entry& entry, const std::vector<bundle::Variable>& variables) {
   for (size_t i = 0; i < entry.parameters.size(); ++i) {
     Attributes& attributes = function.parameter_attributes[i];
     const int variable = entry.parameters[i].variable;
     if (variable != kFromCaller) {
       const auto written = std::ranges::find(entry.results, variable, &Port::variable);
       attributes = {};
+      if (!variables[variable].is_mutable) attributes.set(kFrozen, true);
       if (written != entry.results.end()) attributes.set(kAlias, int64_t{written - entry.results.begin()});
     } else if (attributes.find(kAlias) != nullptr) {
       const auto result = static_cast<size_t>(attributes.integer(kAlias));
@@ -129,7 +130,7 @@ bundle::Entry name_ports(Module& module, const EntryRequest& request, const std:
       .results = typed_ports(request.results, padded.results, function.body.results, globals.results, variables),
       .structure = request.structure};
   drop_unused_variables(function, entry);
-  alias_variables(function, entry);
+  mark_variables(function, entry, variables);
   return entry;
 }
 

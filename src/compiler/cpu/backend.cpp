@@ -7,6 +7,7 @@
 #include "compiler/cpu/chain.h"
 #include "compiler/cpu/code_batch.h"
 #include "compiler/cpu/native_loop.h"
+#include "compiler/cpu/pack_weights.h"
 #include "compiler/cpu/quantised.h"
 #include "compiler/cpu/schedule.h"
 #include "compiler/loops/skip.h"
@@ -40,10 +41,12 @@ class ProgramBuilder {
       : plan_(plan), target_(target), program_(program), batch_(target, dump), binder_(plan, program) {}
 
   void build() {
+    for (const plan::Step& source : plan_.preparations) add_preparation(source);
     program_.steps = translate(plan_.steps, false);
     batch_.compile();
     for (size_t i = 0; i < batch_.size(); ++i) program_.code.push_back(batch_[i].code);
     for_each_step(program_.steps, [this](Step& step) { link(step); });
+    for (Preparation& preparation : program_.preparations) link(preparation.step);
     program_.arena_bytes = plan_.arena_bytes + shared_bytes_;
   }
 
@@ -103,6 +106,17 @@ class ProgramBuilder {
     print.high += target_.int8_activations ? 2 : 1;
     const auto multiply = [&] { return without_padding(parts.multiply(), *source.kernel); };
     add_step(source, batch_.request(print, Effort::Full, name_of(source), multiply), arguments, steps);
+  }
+
+  void add_preparation(const plan::Step& source) {
+    const kernel::Kernel& kernel = *source.kernel;
+    const Effort effort = work_of(kernel).operations < kWorthFullEffort * kAssumedTrips ? Effort::Quick : Effort::Full;
+    const size_t code =
+        batch_.request(fingerprint(kernel), effort, "prepare", [&] { return schedule(kernel, target_); });
+    const int64_t bytes = plan_.storages[source.slots[kernel.stores[0].buffer].storage].bytes;
+    Steps steps;
+    add_step(source, code, binder_.addresses_of(source), steps);
+    program_.preparations.push_back({std::move(steps[0]), static_cast<uint64_t>(bytes)});
   }
 
   void add_native_loop(const plan::Step& source, Steps& steps) {
@@ -170,7 +184,9 @@ class ProgramBuilder {
 
 void build_program(const plan::Plan& plan, const Target& target, Dump& dump, Program& program) {
   program.target = describe_cpu_code(target);
-  ProgramBuilder(plan, target, dump, program).build();
+  plan::Plan packed = plan;
+  dump.stage("pack-weights", [&] { pack_weights(packed, target); }, {.print = [&] { return to_string(packed); }});
+  ProgramBuilder(packed, target, dump, program).build();
 }
 
 }  // namespace canter::cpu

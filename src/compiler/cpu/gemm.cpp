@@ -4,7 +4,7 @@
 //
 //   parallel for each batch, block of M, panel of N:
 //     for each block of K:                       // Sized so that the panel stays in L2.
-//       pack the panel, computing its fused producer
+//       pack the panel, computing its fused producer    // Unless it was packed beforehand (pack_weights.h).
 //       for each slab of rows:                   // Its accumulators stay in L1.
 //         microkernel, for each register tile    // It also prefetches the next panel's source.
 //         after the last block of K, run the epilogue on the slab
@@ -48,10 +48,13 @@ Blocking choose_blocking(const Roles& roles, const Target& target, Config& confi
   const int64_t tile = tile_rows(target, roles.multiplier);
   const int64_t tasks_for_each_block =
       product(extents_of(roles.outer)) * ceil_div(roles.column.extent(), panel_columns);
+  // With no packing to pay for, a block is only as long as stays in cache from one panel to the next.
+  const int64_t row_bytes = kernel::Reduction(roles.reduce).points() * bytes_of(roles.reduce->type);
+  const int64_t prepacked_rows = std::clamp(target.cpu.l2_bytes / 4 / row_bytes, 5 * kSlabRows, kMostRows);
   const auto is_even = [&](int64_t tasks) {
     return tasks % target.threads == 0 || tasks >= int64_t{8} * target.threads;
   };
-  int64_t blocks = ceil_div(m, kMostRows);
+  int64_t blocks = ceil_div(m, roles.is_prepacked ? prepacked_rows : kMostRows);
   while (!is_even(tasks_for_each_block * blocks) && ceil_div(m, blocks + 1) >= 2 * tile) ++blocks;
 
   config.choices.emplace_back("panel_vectors", roles.vectors);
@@ -82,7 +85,9 @@ class GemmBuilder {
     const Expr task = cut_tasks();
     const int64_t slab_rows = k_block_.is(Kind::Var) ? block_m_ : std::min(block_m_, round_up(kSlabRows, tile_));
     const int64_t bytes = bytes_of(type_);
-    panel_ = procedure_.add_scratch(round_up(block_k_, lanes_) * pitch_ * bytes);
+    panel_ = roles_.is_prepacked ? prepacked_panel()
+                                 : Pointer{procedure_.add_scratch(round_up(block_k_, lanes_) * pitch_ * bytes),
+                                           operand_type_, pool_.index(0)};
     accumulators_ = procedure_.add_scratch(round_up(slab_rows, 8) * pitch_ * bytes);
     row_table_ = procedure_.add_scratch(block_m_ * 8);
     k_table_ = procedure_.add_scratch(block_k_ * 8);
@@ -91,16 +96,21 @@ class GemmBuilder {
     const Expr slab = loop_var(pool_, ceil_div(block_m_, slab_rows));
     const Expr rows_left = kernel::min_index(live_rows_.count() - first_row_, block_m_) - slab * slab_rows;
     const Expr slab_size = kernel::clamp_index(rows_left, 0, slab_rows);
-    const std::optional<Lookahead> rows_ahead = look_ahead_in_rows(first_row_ + slab * slab_rows, slab_rows);
-    const Lookahead ahead = rows_ahead ? *rows_ahead : look_ahead(task);
-    const Expr prefetched = rows_ahead ? pool_.index(0) : slab * (slab_rows / tile_ * ahead.each);
-    Block each_slab = multiply(slab * slab_rows, slab_size, ahead, prefetched);
+    Block each_k_block = write_k_table();
+    Block each_slab;
+    if (roles_.is_prepacked) {
+      each_slab = multiply_prepacked(slab * slab_rows, slab_size, slab_rows);
+    } else {
+      const std::optional<Lookahead> rows_ahead = look_ahead_in_rows(first_row_ + slab * slab_rows, slab_rows);
+      const Lookahead ahead = rows_ahead ? *rows_ahead : look_ahead(task);
+      const Expr prefetched = rows_ahead ? pool_.index(0) : slab * (slab_rows / tile_ * ahead.each);
+      each_slab = multiply(slab * slab_rows, slab_size, ahead, prefetched);
+      append(each_k_block, pack());
+      append(each_k_block, ahead.writing);
+    }
     const Expr is_last = floor_div(k_block_ + 1, k_block_.extent());
     append(each_slab, finish(first_row_ + slab * slab_rows, slab_rows, slab_size, is_last));
 
-    Block each_k_block = write_k_table();
-    append(each_k_block, pack());
-    append(each_k_block, ahead.writing);
     append(each_k_block, for_all(slab, std::move(each_slab)));
     Block body = write_row_table();
     append(body, for_all(k_block_, std::move(each_k_block)));
@@ -140,15 +150,22 @@ class GemmBuilder {
   }
 
   Expr cut_tasks() {
-    Ints counts = extents_of(roles_.outer);
-    const int64_t panels = ceil_div(roles_.column.extent(), width_);
+    // Axes that only choose among panels go inside the blocks of rows, which they share.
+    Exprs outer;
+    const auto goes_outside = [&](Expr var) { return !roles_.is_prepacked || roles_.direct.uses(var); };
+    std::ranges::copy_if(roles_.outer, std::back_inserter(outer), goes_outside);
+    const auto outside = std::ssize(outer);
+    std::ranges::remove_copy_if(roles_.outer, std::back_inserter(outer), goes_outside);
     block_m_ = round_up(blocking_.block_m, tile_);
-    counts.insert(counts.end(), {ceil_div(rows_, block_m_), panels});
+    Ints counts = extents_of(outer);
+    counts.insert(counts.begin() + outside, ceil_div(rows_, block_m_));
+    counts.push_back(ceil_div(roles_.column.extent(), width_));
 
     const Expr task = loop_var(pool_, product(counts));
-    const Exprs digits = kernel::unflatten(task, counts);
-    for (size_t i = 0; i < roles_.outer.size(); ++i) bindings_.emplace_back(roles_.outer[i], digits[i]);
-    first_row_ = digits[digits.size() - 2] * block_m_;
+    Exprs digits = kernel::unflatten(task, counts);
+    first_row_ = digits[outside] * block_m_;
+    digits.erase(digits.begin() + outside);
+    for (size_t i = 0; i < outer.size(); ++i) bindings_.emplace_back(outer[i], digits[i]);
     columns_.emplace(roles_.column, width_, digits.back());
     return task;
   }
@@ -191,8 +208,15 @@ class GemmBuilder {
     return block;
   }
 
+  Pointer prepacked_panel() const {
+    Substitution at_start;
+    for (const Loop& loop : k_loops_) at_start.set(loop.var, pool_.index(0));
+    const LoadView view(roles_.packed);
+    return {view.buffer, operand_type_, at_start(localize({}, pool_.index(0))(view.index))};
+  }
+
   Block pack() {
-    const Panel panel{panel_, operand_type_, roles_.vectors, width_, k_loops_, k_, block_k_, pool_.index(0)};
+    const Panel panel{panel_.buffer, operand_type_, roles_.vectors, width_, k_loops_, k_, block_k_, pool_.index(0)};
     const Expr element = roles_.transposes ? with_prefetch(roles_.packed, roles_.column, 2) : roles_.packed;
     auto at = [&](Expr column) { return localize({}, column)(element); };
     return roles_.transposes ? pack_by_k(procedure_, target_, panel, at) : pack_by_columns(target_, panel, at);
@@ -313,18 +337,53 @@ class GemmBuilder {
     const Statement header{.stores = {store(header_, pool_.index(kAheadShift), pool_.index(ahead.shift)),
                                       store(header_, pool_.index(kAheadEach), pool_.index(ahead.each)),
                                       store(header_, pool_.index(kAheadLast), -done + ahead.last)}};
-    const Statement call{.form = Statement::Form::Call,
-                         .end = floor_div(rows + (tile_ - 1), tile_),
-                         .callee = procedure_.add_microkernel(roles_.multiplier),
-                         .pointers = {{LoadView(roles_.direct).buffer, operand_type_, zero},
-                                      {panel_, operand_type_, skipped_k_ * pitch_},
-                                      {accumulators_, type_, zero},
-                                      {row_table_, Scalar::I64, first},
-                                      {k_table_, Scalar::I64, skipped_k_},
-                                      {header_, Scalar::I64, zero},
-                                      {ahead.source, Scalar::I8, ahead.start ? ahead.start : zero},
-                                      {ahead.table, Scalar::I64, done}}};
-    return {header, call};
+    return {header,
+            call(roles_.multiplier, floor_div(rows + (tile_ - 1), tile_), first, zero,
+                 {ahead.source, Scalar::I8, ahead.start ? ahead.start : zero}, {ahead.table, Scalar::I64, done})};
+  }
+
+  // The next panel follows this one in memory, and each tile prefetches its share of that. Short tiles take the last
+  // rows, if a whole one would be much waste.
+  Block multiply_prepacked(Expr first, Expr rows, int64_t most_rows) {
+    constexpr int64_t kFewTiles = 32;
+    const int64_t likely = std::min(block_m_, likely_rows());
+    const int64_t bytes = block_k_ * pitch_ * bytes_of(type_);
+    const int64_t steps = block_k_ * (roles_.vectors / tile_vectors(target_, roles_.vectors));
+    const int64_t each_step = ceil_div(bytes, ceil_div(likely, tile_) * steps);
+    const Statement header{.stores = {store(header_, pool_.index(kAheadEach), pool_.index(each_step * steps)),
+                                      store(header_, pool_.index(kAheadStep), pool_.index(each_step))}};
+    const auto tiles_from = [&](const Microkernel& multiplier, Expr count, Expr skipped) {
+      const Expr done = floor_div(first + skipped, tile_) * (each_step * steps);
+      const Pointer ahead = {panel_.buffer, Scalar::I8, panel_.index * bytes_of(type_) + bytes + done};
+      return call(multiplier, count, first, skipped, ahead, {k_table_, Scalar::I64, pool_.index(0)});
+    };
+    const bool has_remainder = !live_rows_.count().is(Kind::Const) || (rows_ + 1) / 2 % 3 != 0;
+    if (tile_ != 6 || !has_remainder || likely > kFewTiles * tile_ || most_rows < int64_t{2} * tile_)
+      return {header, tiles_from(roles_.multiplier, floor_div(rows + (tile_ - 1), tile_), pool_.index(0))};
+
+    const Expr pairs = floor_div(rows + 1, 2);
+    const Expr short_tiles = kernel::min_index(floor_mod(pairs * 2, 3), pairs);
+    const Expr whole_tiles = floor_div(kernel::max_index(pairs - short_tiles * 2, pool_.index(0)), 3);
+    Microkernel shorter = roles_.multiplier;
+    shorter.is_short = true;
+    return {header, tiles_from(roles_.multiplier, whole_tiles, pool_.index(0)),
+            tiles_from(shorter, short_tiles, whole_tiles * tile_)};
+  }
+
+  // Multiplies `tiles` of the slab that starts at the block's row `first`, after its `skipped` rows.
+  Statement call(const Microkernel& multiplier, Expr tiles, Expr first, Expr skipped, Pointer ahead, Pointer offsets) {
+    const Expr zero = pool_.index(0);
+    return {.form = Statement::Form::Call,
+            .end = tiles,
+            .callee = procedure_.add_microkernel(multiplier),
+            .pointers = {{LoadView(roles_.direct).buffer, operand_type_, zero},
+                         {panel_.buffer, operand_type_, panel_.index + skipped_k_ * pitch_},
+                         {accumulators_, type_, skipped * pitch_},
+                         {row_table_, Scalar::I64, first + skipped},
+                         {k_table_, Scalar::I64, skipped_k_},
+                         {header_, Scalar::I64, zero},
+                         ahead,
+                         offsets}};
   }
 
   // The epilogue for `count` rows from `first`, if `is_last` is 1.
@@ -383,7 +442,8 @@ class GemmBuilder {
   int64_t block_m_ = 0;
   Expr first_row_;
   std::optional<Pieces> columns_;
-  int panel_ = 0, accumulators_ = 0, row_table_ = 0, k_table_ = 0, header_ = 0;
+  Pointer panel_{};
+  int accumulators_ = 0, row_table_ = 0, k_table_ = 0, header_ = 0;
 };
 
 }  // namespace
@@ -394,7 +454,9 @@ std::optional<Procedure> schedule_gemm(const Kernel& given, const Target& target
   const std::optional<Roles> roles = choose_roles(kernel, target);
   if (!roles) return std::nullopt;
   Config config = {"gemm"};
-  if (in_words) config.choices.emplace_back("k_per_instruction", instruction_of(roles->multiplier).k);
+  if (roles->multiplier.multiply != Kind::Mul)
+    config.choices.emplace_back("k_per_instruction", instruction_of(roles->multiplier).k);
+  if (roles->is_prepacked) config.choices.emplace_back("prepacked", 1);
   const Blocking blocking = choose_blocking(*roles, target, config);
   return GemmBuilder(kernel, *roles, blocking, target, std::move(config)).build();
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "compiler/cpu/microkernels.h"
 #include "compiler/cpu/panel.h"
@@ -18,6 +19,20 @@ using kernel::Kernel;
 using kernel::Linear;
 
 constexpr double kLikelyShare = 0.75;  // Of a bucket, that a run-time length fills.
+
+constexpr double kStreamedShare = 0.8;  // Of the time, with panels that are one run of memory and need no copy.
+
+bool has_panels(const Roles& roles, int64_t pitch) {
+  if (!roles.packed.is(Kind::Load) || roles.column.extent() > pitch) return false;
+  const LoadView load(roles.packed);
+  const bool is_inside = load.index->lo >= 0 && load.index->hi + pitch - roles.column.extent() < load.size;
+  if (load.is_written || !is_inside || stride_of(load.index, roles.column) != 1) return false;
+  for (Expr step : std::views::reverse(kernel::Reduction(roles.reduce).vars)) {
+    if (stride_of(load.index, step) != pitch) return false;
+    pitch *= step.extent();
+  }
+  return true;
+}
 
 double likely_points(const Kernel& kernel, const Exprs& vars) {
   const size_t lengths = limits_along(kernel, vars).size();
@@ -36,7 +51,7 @@ double likely_panels(const Kernel& kernel, Expr column, int64_t width) {
 }
 
 // Chooses the panel's width and how to pack it, and estimates the cycles for one step of all rows and columns.
-void price(Roles& roles, const Kernel& kernel, const Target& target) {
+void price(Roles& roles, const Kernel& kernel, const Target& target, bool is_packed_once) {
   const kernel::Reduction reduction(roles.reduce);
   const int lanes = target.lanes(roles.reduce->type);
   const double rows = likely_points(kernel, roles.rows);
@@ -64,11 +79,14 @@ void price(Roles& roles, const Kernel& kernel, const Target& target) {
     const double multiplying = vectors / std::sqrt(multiplier.words);  // An estimate for matrix instructions.
     const double each_row = multiplying * std::max(1.0, 0.6 * (1 + across) / across) + (waiting + 0.5) / tile;
     const double padded_rows = std::ceil(rows / tile) * tile;
-    const double packs = std::ceil(rows / kMostRows) * std::min(by_column, by_k) * vectors;
+    const bool is_prepacked = is_packed_once || has_panels(roles, int64_t{vectors} * lanes);
+    const double packs = is_prepacked ? 0 : std::ceil(rows / kMostRows) * std::min(by_column, by_k) * vectors;
     const double stores = rows * epilogue * vectors / static_cast<double>(reduction.points());
-    const double cost = outer * panels * (padded_rows * each_row + packs + stores);
-    if (vectors == 1 || cost <= roles.cost)
-      std::tie(roles.vectors, roles.multiplier, roles.cost) = std::tuple(vectors, multiplier, cost);
+    const double cost =
+        outer * panels * (padded_rows * each_row + packs + stores) * (is_prepacked ? kStreamedShare : 1);
+    if (vectors > 1 && cost > roles.cost) continue;
+    std::tie(roles.vectors, roles.multiplier, roles.cost) = std::tuple(vectors, multiplier, cost);
+    roles.is_prepacked = roles.multiplier.streams = is_prepacked;
   }
 }
 
@@ -94,7 +112,12 @@ std::optional<Expr> take_k_terms(Linear& index, const Roles& roles) {
   return taken;
 }
 
-std::optional<Roles> choose_roles(const Kernel& kernel, const Target& target) {
+bool has_panels(const Roles& roles, const Target& target) {
+  return has_panels(roles, int64_t{target.lanes(roles.reduce->type)} * roles.vectors);
+}
+
+std::optional<Roles> choose_roles(const Kernel& kernel, const Target& target,
+                                  const std::function<bool(Expr)>& is_packed_once) {
   const std::optional<kernel::Contraction> found = find_contraction(kernel);
   if (!found || !found->is_gemm() || found->multiply == Kind::WideMul) return std::nullopt;
 
@@ -110,7 +133,7 @@ std::optional<Roles> choose_roles(const Kernel& kernel, const Target& target) {
         if (axis.var != column && std::ranges::count(sum.m, axis.var) == 0) choice.outer.push_back(axis.var);
       }
       follow_stores(choice, kernel.stores[0]);
-      price(choice, kernel, target);
+      price(choice, kernel, target, is_packed_once && is_packed_once(sum.rhs));
       if (!best || choice.cost < best->cost) best = choice;
     }
   }

@@ -10,6 +10,7 @@
 namespace canter::cpu {
 namespace {
 
+constexpr int64_t kLineBytes = 64;
 constexpr int kPanelBytes = 256;  // Rows of memory that are much shorter are slow to read and write.
 
 // usmmla takes the matrix without a sign first. If that is the panel's, the sums come out transposed.
@@ -39,7 +40,7 @@ Procedure multiply_tiles(const Microkernel& microkernel, const Target& target) {
   const Scalar operand_type = microkernel.multiply == Kind::Mul ? type : Scalar::I32;
   const bool by_matrices = microkernel.words == kArmMatrixWords;
   const int lanes = target.lanes(type);
-  const int rows = tile_rows(target, microkernel.vectors);
+  const int rows = tile_rows(target, microkernel);
   const int64_t width = int64_t{lanes} * microkernel.vectors;
   const Expr tile = pool.fresh_var(kAnyCount);
   const int vectors = tile_vectors(target, microkernel.vectors);
@@ -56,6 +57,11 @@ Procedure multiply_tiles(const Microkernel& microkernel, const Target& target) {
   // A tile's strips share its prefetches.
   auto ahead = [&](Expr in_strip) {
     const Expr before = known_index(from_index(strip, Scalar::I64) * from_index(steps, Scalar::I64), kAnyCount);
+    if (microkernel.streams) {
+      const Expr byte =
+          from_index(tile, Scalar::I64) * field(kAheadEach) + from_index(before, Scalar::I64) * field(kAheadStep);
+      return known_index(byte, kAnySize) + known_index(from_index(in_strip, Scalar::I64) * field(kAheadStep), kAnySize);
+    }
     const Expr step = floor_div(before + in_strip, strip.extent());
     const Expr entry = binary(Kind::Shr, from_index(step, Scalar::I64), field(kAheadShift));
     return load_index(kAhead, known_index(first_ahead, kAnyCount) + known_index(entry, kAnyCount));
@@ -71,7 +77,7 @@ Procedure multiply_tiles(const Microkernel& microkernel, const Target& target) {
   auto factors = [&](int i, Expr step, Expr prefetch) {
     Expr a = by_matrices ? direct(first_of(i), step, pool.lane(2)) : direct(i, step, pool.index(0));
     // A prefetch in every step also keeps LLVM from loading the next step's vectors early, and spilling them.
-    if (i < (by_matrices ? 2 : 1) * vectors) a = with_prefetched_byte(a, kSource, prefetch);
+    if (prefetch) a = with_prefetched_byte(a, kSource, prefetch);
     if (!by_matrices) return std::pair(a, packed(i, step));
     const int64_t left = 2 * is_second(i);
     return std::pair(permute(a, direct(first_of(i) + vectors, step, pool.lane(2)), {0, 1, 2, 3}),
@@ -84,7 +90,12 @@ Procedure multiply_tiles(const Microkernel& microkernel, const Target& target) {
     for (int64_t offset = 0; offset < unrolled; offset += microkernel.words) {
       const Expr step = first + counter * unrolled + offset;
       for (int i = 0; i < rows * vectors; ++i) {
-        const auto [a, b] = factors(i, step, ahead(step - offset));
+        // A stream takes two lines in each round: over its steps, or else over the first rows.
+        const int64_t row_number = i / vectors / (by_matrices ? 2 : 1);
+        const bool takes_two = microkernel.streams && unrolled == microkernel.words;
+        const int64_t line = takes_two ? row_number : (microkernel.streams ? 2 * offset / unrolled : 0);
+        const bool prefetches = row_number < (takes_two ? 2 : 1);
+        const auto [a, b] = factors(i, step, prefetches ? ahead(step - offset) + line * kLineBytes : Expr());
         nexts[i] = multiply_add(microkernel, a, b, nexts[i]);
       }
     }
@@ -138,6 +149,7 @@ int tile_rows(const Target& target, int vectors) {
 }
 
 int tile_rows(const Target& target, const Microkernel& multiplier) {
+  if (multiplier.is_short) return kShortTileRows;
   return multiplier.words == kAmxWords ? kAmxTileRows : tile_rows(target, multiplier.vectors);
 }
 

@@ -14,6 +14,8 @@ int most_panel_vectors(const Target& target);
 int tile_vectors(const Target& target, int vectors);
 int tile_rows(const Target& target, int vectors);
 int tile_rows(const Target& target, const Microkernel& multiplier);
+// With tiles of six rows, one or two of these make up any even number.
+constexpr int kShortTileRows = 4;
 
 // The MultiplyTiles for a sum of products, of which `direct` is the factor that is read in place.
 Microkernel choose_multiplier(Expr reduce, Expr direct, int vectors, const Target& target);
@@ -23,7 +25,8 @@ DotInstruction instruction_of(const Microkernel& multiplier);
 // MultiplyTiles adds, to each tile of `accumulators` in its range of tasks, the product of the tile's rows and the
 // panel. The other operand stays where it is: its element for a row and a k is at row_offsets[row] + k_offsets[k]. That
 // one form covers matrices in any layout, convolutions and their gradients.
-// Meanwhile it prefetches bytes of `source`, for the next panel: each tile takes the next few offsets in `ahead`.
+// Meanwhile it prefetches bytes of `source`, for the next panel: each tile takes the next few offsets in `ahead`, or
+// if it streams, the next few bytes.
 enum TileArgument : uint8_t {
   kOperand,
   kPanel,
@@ -42,6 +45,7 @@ enum HeaderField : uint8_t {
   kAheadShift,  // It takes one offset for each 2^this elements of K.
   kAheadEach,   // How far each tile starts from the one before.
   kAheadLast,   // The furthest that one starts.
+  kAheadStep,   // In place of kAheadShift and kAheadLast, if it streams: the bytes for each step of a strip.
   kHeaderFields,
 };
 

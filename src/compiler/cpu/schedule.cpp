@@ -214,6 +214,7 @@ Expr with_prefetch(Expr root, Expr var, int64_t steps) {
 
 Procedure schedule(const Kernel& whole, const Target& target) {
   if (std::optional<Procedure> gemm = schedule_gemm(whole, target)) return std::move(*gemm);
+  if (std::optional<Procedure> depthwise = schedule_depthwise(whole, target)) return std::move(*depthwise);
   if (std::optional<Procedure> attention = schedule_attention(whole, target)) return std::move(*attention);
   const double operations = work_of(whole).total();
   Kernel kernel = is_scatter(whole) ? with_rows_outermost(whole) : whole;

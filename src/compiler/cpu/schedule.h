@@ -34,6 +34,9 @@ std::vector<Loop> with_innermost(kernel::Kernel& kernel, const std::vector<Loop>
 // A sum of products over many rows and columns, in register tiles over a packed operand.
 std::optional<Procedure> schedule_gemm(const kernel::Kernel& kernel, const Target& target);
 
+// A convolution of each channel by itself, where the channels are the last axis.
+std::optional<Procedure> schedule_depthwise(const kernel::Kernel& kernel, const Target& target);
+
 // A kernel that find_attention() knows, a tile of scores at a time.
 std::optional<Procedure> schedule_attention(const kernel::Kernel& kernel, const Target& target);
 

@@ -20,6 +20,8 @@ struct Microkernel {
   Kind multiply = Kind::Mul;
   int unsigned_operands = 0;  // As for a WideMul.
   int words = 1;              // Elements of K that one instruction takes. They lie side by side in that operand.
+  bool streams = false;       // It prefetches one run of memory, and not the places in a table.
+  bool is_short = false;      // Its tiles have kShortTileRows.
   auto operator<=>(const Microkernel&) const = default;
 };
 

@@ -24,6 +24,7 @@ Address Binder::address_of(const plan::Slot& slot) {
     case plan::Storage::Kind::Argument: return {Space::Argument, static_cast<uint32_t>(storage.index), offset};
     case plan::Storage::Kind::Result: return {Space::Result, static_cast<uint32_t>(storage.index), offset};
     case plan::Storage::Kind::Temporary: return {Space::Arena, 0, storage.offset + offset};
+    case plan::Storage::Kind::Prepared: return {Space::Prepared, static_cast<uint32_t>(storage.index), offset};
     default: break;
   }
   const auto [entry, is_new] = constants_.try_emplace(slot.storage, program_.constants.size());

@@ -22,12 +22,13 @@ Ints sorted(Ints values) {
   return values;
 }
 
-// The order in which a convolution walks its kernel's dimensions: that of the input's, as they lie in memory.
+// The order in which a convolution walks its kernel's dimensions: as the input's lie in memory, or its own.
 Ints convolution_walk(const Node& node) {
   Ints input = node.attributes.ints("input_spatial_dimensions");
   Ints weights = node.attributes.ints("kernel_spatial_dimensions");
   input.push_back(node.attributes.integer("input_feature_dimension"));
   weights.push_back(node.attributes.integer("kernel_input_feature_dimension"));
+  if (node.attributes.flag(kWalksWeights)) return sorted(weights);
   Ints walk;
   for (int64_t dimension : sorted(input)) walk.push_back(weights[std::ranges::find(input, dimension) - input.begin()]);
   return walk;

@@ -50,6 +50,7 @@ struct Group {
   bool reduces = false;
   bool contracts = false;
   bool attends = false;
+  bool stages_window = false;
   std::vector<int64_t> extents;
 };
 
@@ -85,6 +86,8 @@ bool has_nested_divisions(Expr index, int depth) {
   const int left = depth - (index.is(Kind::FloorMod) || index.is(Kind::FloorDiv) ? 1 : 0);
   return left < 0 || std::ranges::any_of(index->args, [&](Expr arg) { return has_nested_divisions(arg, left); });
 }
+
+bool widens(const Node& node) { return node.op == Op::Convert && has_narrow_operands(node); }
 
 bool keeps_every_element(const Node& node) {
   if (info(node.op).kind == OpKind::Elementwise || only_reshapes(node) || node.op == Op::Transpose) return true;
@@ -264,6 +267,9 @@ class Fuser final : public Context {
     const auto size = static_cast<double>(node.type().size());
     if (!fits(node, use) || group.contracts || use.packed || use.evaluations > size) return false;
     if (std::ssize(group.trips) - group.axis_count > kReductionVarLimit) return false;
+    // A depthwise convolution needs its channels innermost.
+    if (node.attributes.flag(kStagesInput) && !use.indices->back()->vars[std::max(group.axis_count - 1, 0)])
+      return false;
     if (is_large_contraction(node))
       return use.whole && !group.reduces && std::ranges::all_of(*use.indices, is_regrouping);
     // Threads share out the loops around a reduction. Few of those would hold back the rest of the kernel.
@@ -331,8 +337,12 @@ class Fuser final : public Context {
 
   // Whether the node only widens an operand of attention. Each kernel of a gradient does better to read the narrow one.
   static bool is_widened_for_attention(const Node& node, const std::vector<Use>& uses) {
-    return node.op == Op::Convert && has_narrow_operands(node) &&
-           std::ranges::all_of(uses, [](const Use& use) { return use.packed && use.group->attends; });
+    return widens(node) && std::ranges::all_of(uses, [](const Use& use) { return use.packed && use.group->attends; });
+  }
+
+  // The stages of a depthwise convolution overlap, and any real work is better left in the epilogue before it.
+  static bool is_staged_for_window(const std::vector<Use>& uses) {
+    return std::ranges::any_of(uses, [](const Use& use) { return use.packed && use.group->stages_window; });
   }
 
   // The central decision: whether each user computes the node for itself, or it goes to memory.
@@ -341,6 +351,7 @@ class Fuser final : public Context {
     if (makes_indices_too_deep(node, uses)) return false;
     if (is_free(node)) return !is_gathered_again(node, uses) && std::ranges::all_of(uses, has_room_for_view);
     if (std::ranges::any_of(uses, &Use::direct)) return false;
+    if (is_staged_for_window(uses) && node.op != Op::Pad && !widens(node)) return false;
     if (is_computed_mask(node, uses) || is_widened_for_attention(node, uses)) return true;
     if (is_length_mask(node, length_table_) && std::ranges::all_of(uses, has_room_for_view)) return true;
     if (masks_padding(node) && std::ranges::all_of(uses, &Use::packed)) return true;
@@ -534,6 +545,11 @@ class Fuser final : public Context {
 
   // An operand that is widened or padded is better computed on its way into fast memory than written out in full.
   void choose_packed_operands(const Node& node) {
+    if (node.attributes.flag(kStagesInput)) {
+      current_.group->stages_window = true;
+      packed_.push_back({node.operands[0], static_cast<double>(node.operands[0].type().size())});
+      return;
+    }
     const bool attends = is_part_of_attention(node.op);
     if (!attends && node.operands[0] == node.operands[1]) return;
     const bool packs_both = attends || (in_gemm_ && target_.computed_gemm_operands == 2);

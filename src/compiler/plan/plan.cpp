@@ -12,7 +12,7 @@ namespace {
 
 std::string to_string(const Plan& plan, Slot slot) {
   const Storage& storage = plan.storages[slot.storage];
-  constexpr std::array kNames = {"argument", "result", "constant", "temporary", "tile"};
+  constexpr std::array kNames = {"argument", "result", "constant", "temporary", "tile", "prepared"};
   const bool numbered = storage.kind == Storage::Kind::Argument || storage.kind == Storage::Kind::Result;
   const std::string name =
       kNames[static_cast<size_t>(storage.kind)] + std::to_string(numbered ? storage.index : slot.storage);
@@ -68,6 +68,13 @@ Plan make_plan(const Module& module, const std::vector<int>& result_aliases, con
   dump.stage("order-kernels", [&] { order_tasks(tasks, targets); });
   const Dump::Output checked = {.verify = [&] { verify(plan, /*has_arena=*/false); }};
   dump.stage("assign-storage", [&] { plan = assign_storage(tasks, result_aliases); }, checked);
+  const std::vector<Attributes>& attributes = module.functions[0].parameter_attributes;
+  for (Storage& storage : plan.storages) {
+    const bool is_described = storage.kind == Storage::Kind::Argument && storage.index < std::ssize(attributes);
+    storage.is_frozen =
+        is_described ? attributes[storage.index].flag(kFrozen) : storage.kind == Storage::Kind::Constant;
+  }
+  dump.stage("find-preparations", [&] { find_preparations(plan, target.tuning); }, checked);
   dump.stage("tile-chains", [&] { tile_chains(plan, target.tuning); }, checked);
   dump.stage("form-waves", [&] { form_waves(plan, target.tuning); }, checked);
   const Dump::Output finished = {.print = [&] { return to_string(plan); },
@@ -79,6 +86,8 @@ Plan make_plan(const Module& module, const std::vector<int>& result_aliases, con
 std::string to_string(const Plan& plan) {
   std::string text = fmt::format("arena of {} bytes\n", plan.arena_bytes);
   print(plan, plan.steps, "", text);
+  if (!plan.preparations.empty()) text += "and once, before the first run\n";
+  print(plan, plan.preparations, "", text);
   return text;
 }
 

@@ -21,14 +21,16 @@ struct Storage {
     Result,
     Constant,
     Temporary,
-    Tile
-  };  // A Tile lives within one tile of a Chain.
+    Tile,      // It lives within one tile of a Chain.
+    Prepared,  // The result of one of the plan's preparations.
+  };
 
   Kind kind = Kind::Temporary;
   int64_t bytes = 0;
-  int index = 0;  // Of the argument or result.
+  int index = 0;  // Of the argument, result or preparation.
   Literal constant;
-  int64_t offset = 0;  // Of a temporary, in the arena.
+  int64_t offset = 0;      // Of a temporary, in the arena.
+  bool is_frozen = false;  // It has the same contents on every run.
 };
 
 struct Slot {
@@ -67,6 +69,7 @@ struct Footprint {
 
 struct Plan {
   std::vector<Storage> storages;
+  std::vector<Step> preparations;  // Kernels that run only once, before the first run.
   std::vector<Step> steps;
   int64_t arena_bytes = 0;
 };
@@ -83,6 +86,11 @@ struct TaskList;
 
 // Gives every value storage, updating in place where nothing reads the old contents later, and copying elsewhere.
 Plan assign_storage(TaskList& list, const std::vector<int>& result_aliases);
+
+// Makes preparations of the kernels that read only what is frozen.
+void find_preparations(Plan& plan, const Tuning& tuning);
+// Returns the storage that the step writes, which is the plan's next.
+int add_preparation(Plan& plan, Step step, int64_t bytes);
 
 // Tile-and-fuse. Makes a Chain of consecutive kernels that hand large arrays on block by block, such as those of
 // attention, so that only a block of each is ever in memory.

@@ -29,7 +29,7 @@ class Verifier {
       if (step.kind == Step::Kind::Kernel || step.kind == Step::Kind::Copy) {
         const Footprint own(step);
         expect(std::ranges::none_of(own.written, [&](int storage) { return is_read_only(storage); }),
-               "no step writes an argument or a constant");
+               "no step writes an argument, a constant or what was prepared");
         expect(!own.conflicts_with(wave), "the steps of a wave are independent");
         wave.add(own);
       } else {
@@ -43,7 +43,7 @@ class Verifier {
  private:
   bool is_read_only(int storage) const {
     const Storage::Kind kind = plan_.storages[storage].kind;
-    return kind == Storage::Kind::Argument || kind == Storage::Kind::Constant;
+    return kind == Storage::Kind::Argument || kind == Storage::Kind::Constant || kind == Storage::Kind::Prepared;
   }
 
   // A load that stays within its declared size is not checked at run time, so that size must be real.

@@ -45,6 +45,10 @@ struct Tuning {
   // Whether one access for each lane beats the gather and scatter instructions.
   bool has_slow_gathers = false;
 
+  // The memory that a program may keep for what it computes once from frozen weights.
+  int64_t prepared_bytes = 0;
+  bool prefers_channels_last = false;  // Between convolutions.
+
   AttentionTuning attention = {};
 };
 
@@ -58,6 +62,8 @@ constexpr Tuning kCpuTuning = {
     .busy_scan_lines = 0,
     .busy_invocations = 0,
     .bf16_dot_speedup = 1,
+    .prepared_bytes = int64_t{2} << 30,
+    .prefers_channels_last = true,
     // Measured on Ice Lake. Below these sizes a chain keeps the scores in cache, with fewer operations.
     .attention = {.least_rows = 32,
                   .least_keys = 64,

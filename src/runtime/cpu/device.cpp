@@ -9,11 +9,12 @@ class HostBuffer final : public Buffer {
  public:
   HostBuffer(Device& device, Allocation memory)
       : Buffer(device, memory.size(), memory.data()), memory_(std::move(memory)) {}
+  HostBuffer(Device& device, void* borrowed, size_t bytes) : Buffer(device, bytes, borrowed) {}
 
   Event ready() override { return {}; }
 
   void read_async(Reader reader, Completion done) override {
-    reader(memory_.data());
+    reader(static_cast<const std::byte*>(handle()));
     done(nullptr);
   }
 
@@ -50,6 +51,10 @@ class CpuDevice final : public Device {
 Device& cpu_device() {
   static auto& device = *new CpuDevice;  // Buffers may be dropped at any point of the process's exit.
   return device;
+}
+
+std::shared_ptr<Buffer> borrow_host_memory(const void* data, size_t bytes) {
+  return std::make_shared<HostBuffer>(cpu_device(), const_cast<void*>(data), bytes);
 }
 
 }  // namespace canter::runtime

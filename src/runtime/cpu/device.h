@@ -7,4 +7,7 @@ namespace canter::runtime {
 
 Device& cpu_device();
 
+// A buffer on it that is only read, and whose memory stays the caller's.
+std::shared_ptr<Buffer> borrow_host_memory(const void* data, size_t bytes);
+
 }  // namespace canter::runtime

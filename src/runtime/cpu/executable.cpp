@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "runtime/cpu/float_mode.h"
+#include "runtime/cpu/preparation.h"
 #include "support/error.h"
 #include "support/os/interrupt.h"
 #include "support/thread_pool.h"
@@ -82,8 +84,16 @@ CpuExecutable::CpuExecutable(Device& device, Program program, const RoutineResol
     : Executable(device, std::move(program)),
       code_(this->program().code),
       control_flow_(this->program().steps, resolver, std::bind_front(&CpuExecutable::add_launch, this)) {
+  std::set<size_t> read_by_runs;  // These constants are worth an aligned copy.
+  for (const Address& address : control_flow_.addresses()) {
+    if (address.space == Space::Constant) read_by_runs.insert(address.index);
+  }
   for (const std::span<const std::byte> bytes : constants) constants_.push_back(bytes.data());
   for (const auto& bytes : this->program().constants) {
+    if (!read_by_runs.contains(constants_.size())) {
+      constants_.push_back(bytes->data());
+      continue;
+    }
     std::byte* aligned = own_constants_.emplace_back(bytes->size()).data();
     copy_bytes(aligned, bytes->data(), bytes->size());
     constants_.push_back(aligned);
@@ -128,14 +138,31 @@ CpuExecutable::Pointer CpuExecutable::resolve(const Address& address) const {
     case Space::Code: return absolute(code_.entry(address.index));
     case Space::Import: return absolute(imports_.at(address.index));
     case Space::Interrupt: return {kInterrupt, 0};
+    case Space::Prepared:
+      expect(address.index < program().preparations.size(), "a step names one of the program's preparations");
+      return {kFirstArgument + parameters + static_cast<uint32_t>(program().results.size()) + address.index,
+              address.offset};
   }
   fail(ErrorKind::Internal, "a step has an address in an unknown space");
 }
 
-Event CpuExecutable::submit(std::span<const Handle> buffers, StepObserver* observer) const {
+Prepared CpuExecutable::prepare(std::span<const FrozenArgument> arguments) const {
+  return run_preparations(program(), {code_, constants_, imports_, arguments});
+}
+
+const Prepared& CpuExecutable::prepared_from_constants() const {
+  const std::lock_guard lock(preparing_);
+  if (from_constants_.empty()) from_constants_ = prepare({});
+  return from_constants_;
+}
+
+Event CpuExecutable::submit(std::span<const Handle> buffers, const Prepared* prepared, StepObserver* observer) const {
+  const size_t prepared_count = program().preparations.size();
+  if (prepared_count > 0 && prepared == nullptr) prepared = &prepared_from_constants();
+
   // One frame holds the arena, the bases and the pointer table. Small programs keep it on the stack.
   const size_t arena_bytes = round_up(program().arena_bytes, kAlignment) + kAlignment;
-  const size_t base_count = kFirstArgument + buffers.size();
+  const size_t base_count = kFirstArgument + buffers.size() + prepared_count;
   const size_t frame_bytes = arena_bytes + (base_count + pointers_.size()) * sizeof(void*);
   alignas(kAlignment) std::byte stack_frame[kStackFrameBytes];
   const Allocation heap_frame =
@@ -147,7 +174,8 @@ Event CpuExecutable::submit(std::span<const Handle> buffers, StepObserver* obser
   bases[kAbsolute] = nullptr;
   bases[kArena] = frame;
   bases[kInterrupt] = &interrupts.flag();
-  std::ranges::copy(buffers, bases + kFirstArgument);
+  const void** prepared_bases = std::ranges::copy(buffers, bases + kFirstArgument).out;
+  for (size_t i = 0; i < prepared_count; ++i) prepared_bases[i] = (*prepared)[i] ? (*prepared)[i]->data() : nullptr;
   auto* table = reinterpret_cast<void**>(frame + arena_bytes) + base_count;
   for (size_t i = 0; i < pointers_.size(); ++i) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr)

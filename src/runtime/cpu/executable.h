@@ -1,6 +1,8 @@
 // A program that is ready to run on the CPU.
 #pragma once
 
+#include <mutex>
+
 #include "runtime/cpu/loader.h"
 #include "runtime/device/control_flow.h"
 #include "runtime/device/device.h"
@@ -12,6 +14,8 @@ namespace canter::runtime {
 class CpuExecutable final : public Executable {
  public:
   CpuExecutable(Device& device, Program program, const RoutineResolver& resolver, const ExternalConstants& constants);
+
+  Prepared prepare(std::span<const FrozenArgument> arguments) const override;
 
  private:
   class Run;
@@ -28,13 +32,15 @@ class CpuExecutable final : public Executable {
     const Step* step = nullptr;
   };
 
-  // An offset from one of the run's bases: null, the arena, the interrupt flag, the arguments and the results.
+  // An offset from one of the run's bases: null, the arena, the interrupt flag, the arguments, the results and what
+  // was prepared.
   struct Pointer {
     uint32_t base = 0;
     uintptr_t offset = 0;
   };
 
-  Event submit(std::span<const Handle> buffers, StepObserver* observer) const override;
+  Event submit(std::span<const Handle> buffers, const Prepared* prepared, StepObserver* observer) const override;
+  const Prepared& prepared_from_constants() const;
   void add_launch(std::vector<Launch>& launches, const Step& step, uint32_t first_pointer) const;
   Pointer resolve(const Address& address) const;
 
@@ -45,6 +51,8 @@ class CpuExecutable final : public Executable {
   std::vector<void*> imports_;
   std::vector<Pointer> pointers_;
   bool may_loop_ = false;
+  mutable std::mutex preparing_;
+  mutable Prepared from_constants_;
 };
 
 }  // namespace canter::runtime

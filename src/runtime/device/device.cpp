@@ -25,7 +25,7 @@ void Buffer::copy_from(const Buffer& source) {
   source.read([&](const std::byte* contents) { device_.upload(handle_, contents, size_); });
 }
 
-Event Executable::run(std::span<const Handle> buffers, StepObserver* observer) const {
+Event Executable::run(std::span<const Handle> buffers, StepObserver* observer, const Prepared* prepared) const {
   const size_t argument_count = program_.parameters.size();
   if (buffers.size() != argument_count + program_.results.size()) {
     fail(ErrorKind::Invalid, "{} takes {} arguments and has {} results, but was given {} buffers", program_.name,
@@ -36,7 +36,7 @@ Event Executable::run(std::span<const Handle> buffers, StepObserver* observer) c
     Handle result = buffers[argument_count + i];
     if (alias >= 0 && buffers[alias] != result) device_.copy(result, buffers[alias], buffer_bytes(program_.results[i]));
   }
-  return submit(buffers, observer);
+  return submit(buffers, prepared, observer);
 }
 
 }  // namespace canter::runtime

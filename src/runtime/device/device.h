@@ -9,6 +9,7 @@
 #include "abi/program.h"
 #include "abi/shader.h"
 #include "runtime/device/event.h"
+#include "runtime/device/memory.h"
 #include "runtime/device/profile.h"
 #include "runtime/device/routine.h"
 
@@ -74,6 +75,16 @@ class Buffer : public std::enable_shared_from_this<Buffer> {
   Handle handle_;
 };
 
+// An argument whose contents do not change.
+struct FrozenArgument {
+  Handle handle = nullptr;
+  // Stands for the contents. While anything that was prepared from them lives, no other contents may have it.
+  const void* identity = nullptr;
+};
+
+// The results of a program's preparations.
+using Prepared = std::vector<std::shared_ptr<const Allocation>>;
+
 // A program that is ready to run on one device.
 class Executable {
  public:
@@ -87,14 +98,19 @@ class Executable {
   // `buffers` are the arguments and then the results. Each is aligned for its elements and has the buffer_bytes() of
   // its spec; nothing outside those is touched. A result with an alias is first filled from its argument, unless they
   // are the same memory, which is how the caller donates. Throws Cancelled after Ctrl-C (see support/os/interrupt.h).
-  Event run(std::span<const Handle> buffers, StepObserver* observer = trace_observer()) const;
+  // Without `prepared`, the program's preparations may read no argument.
+  Event run(std::span<const Handle> buffers, StepObserver* observer = trace_observer(),
+            const Prepared* prepared = nullptr) const;
+
+  // Runs the preparations. There is an item for each argument, and the result may not outlive the executable.
+  virtual Prepared prepare(std::span<const FrozenArgument> /*arguments*/) const { return {}; }
 
  protected:
   Executable(Device& device, Program program) : device_(device), program_(std::move(program)) {}
 
  private:
   // Runs the steps. There are enough buffers, and the aliased results have their contents.
-  virtual Event submit(std::span<const Handle> buffers, StepObserver* observer) const = 0;
+  virtual Event submit(std::span<const Handle> buffers, const Prepared* prepared, StepObserver* observer) const = 0;
 
   Device& device_;
   Program program_;

@@ -79,6 +79,9 @@ bool is_inside(const schema::Address& address, const Entry& entry, const Code& c
     case schema::Space::Code: return address.index < code.program.pieces.size();
     case schema::Space::Import: return address.index < code.program.imports.size();
     case schema::Space::Interrupt: return true;
+    case schema::Space::Prepared:
+      return address.index < code.program.preparations.size() &&
+             address.offset <= code.program.preparations[address.index].bytes;
   }
   return false;
 }
@@ -93,7 +96,19 @@ void check_steps(const std::vector<schema::Step>& steps, const Entry& entry, con
   }
 }
 
-void check_code(const Code& code, const Entry& entry) {
+void check_preparation(const schema::Preparation& preparation, const Entry& entry, const Code& code,
+                       const std::vector<Variable>& variables) {
+  require(preparation.bytes <= kMostBytes, "a function asks for too much memory");
+  check_steps({preparation.step}, entry, code);
+  for (const schema::Address& address : preparation.step.addresses) {
+    if (address.space != schema::Space::Argument) continue;
+    const int variable =
+        address.index < entry.parameters.size() ? entry.parameters[address.index].variable : kFromCaller;
+    require(variable != kFromCaller && !variables[variable].is_mutable, "a preparation reads what may change");
+  }
+}
+
+void check_code(const Code& code, const Entry& entry, const std::vector<Variable>& variables) {
   const schema::Code& program = code.program;
   require(std::max(program.arena_bytes, program.scratch_bytes) <= kMostBytes, "a function asks for too much memory");
   for (const schema::MachineCode& piece : program.pieces) {
@@ -102,6 +117,7 @@ void check_code(const Code& code, const Entry& entry) {
             "a piece of machine code is malformed");
   }
   check_steps(program.steps, entry, code);
+  for (const schema::Preparation& it : program.preparations) check_preparation(it, entry, code, variables);
 }
 
 }  // namespace
@@ -123,8 +139,8 @@ void check_interface(const Bundle& bundle) {
 
 void check_variant(const Bundle& bundle, const Variant& variant) {
   require(variant.code.size() == bundle.entries.size(), "a variant does not have code for each function");
-  for (size_t i = 0; i < variant.code.size(); ++i) check_code(variant.code[i], bundle.entries[i]);
-  if (variant.probe) check_code(*variant.probe, {.results = {{.spec = verdict_spec()}}, .result_aliases = {-1}});
+  for (size_t i = 0; i < variant.code.size(); ++i) check_code(variant.code[i], bundle.entries[i], bundle.variables);
+  if (variant.probe) check_code(*variant.probe, {.results = {{.spec = verdict_spec()}}, .result_aliases = {-1}}, {});
 }
 
 }  // namespace canter::bundle

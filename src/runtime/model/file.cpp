@@ -67,7 +67,8 @@ bool may_fail(const std::vector<schema::Step>& steps) {
 uint32_t version_of(const Bundle& bundle) {
   bool is_newer = std::ranges::any_of(bundle.entries, [](const Entry& it) { return it.lengths.has_value(); });
   for (const Variant& variant : bundle.variants) {
-    for (const Code& code : variant.code) is_newer = is_newer || may_fail(code.program.steps);
+    for (const Code& code : variant.code)
+      is_newer = is_newer || may_fail(code.program.steps) || !code.program.preparations.empty();
   }
   return is_newer ? kFormatVersion : kFirstFormatVersion;
 }

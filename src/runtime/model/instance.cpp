@@ -39,14 +39,17 @@ class Frame {
     }
   }
 
-  void run(StepObserver* observer) {
+  void run(PreparedFunctions& functions, StepObserver* observer) {
     if (const Sizing* sizing = function_.sizing()) {
       const std::vector<int32_t> table = sizing->table(lengths_);
       const size_t bytes = table.size() * sizeof(int32_t);
       device_.upload(*pointers_.insert(pointers_.begin() + parameter_ports_, stage(bytes).handle()), table.data(),
                      bytes);
     }
-    const runtime::Event done = function_.executable().run(pointers_, observer);
+    const runtime::Executable& executable = function_.executable();
+    const bool prepares = !executable.program().preparations.empty();
+    const runtime::Event done =
+        executable.run(pointers_, observer, prepares ? &functions.of(function_.entry(), executable) : nullptr);
     for (const Staged& it : staged_) {
       if (it.result == nullptr) continue;
       if (it.padding) {
@@ -135,7 +138,7 @@ class Frame {
 
 }  // namespace
 
-Instance::Instance(std::shared_ptr<const Model> model) : model_(std::move(model)) {
+Instance::Instance(std::shared_ptr<const Model> model) : model_(std::move(model)), prepared_(model_->prepared()) {
   for (size_t i = 0; i < model_->variables().size(); ++i) state_.push_back(model_->instantiate(i));
 }
 
@@ -146,12 +149,15 @@ Instance::Instance(std::shared_ptr<const Model> model, std::span<const std::shar
     fail(ErrorKind::Invalid, "the program has {} variables, but was given {} buffers", variables.size(),
          buffers.size());
   }
+  std::vector<runtime::FrozenArgument> frozen;
   for (size_t i = 0; i < buffers.size(); ++i) {
     if (&buffers[i]->device() != &model_->device() || buffers[i]->size() != buffer_bytes(variables[i].spec)) {
       fail(ErrorKind::Invalid, "the buffer for the variable '{}' has another size or device", variables[i].name);
     }
     state_.emplace_back(buffers[i], buffers[i]->handle());
+    frozen.push_back({buffers[i]->handle(), buffers[i].get()});
   }
+  prepared_ = std::make_shared<PreparedFunctions>(std::move(frozen));
 }
 
 void Instance::call(const Function& function, std::span<const canter_tensor> arguments,
@@ -170,7 +176,7 @@ void Instance::call_unchecked(const Function::Choice& choice, std::span<const ca
   if (function.state_access() == Function::Access::Reads) reading.lock();
   if (function.state_access() == Function::Access::Writes) writing.lock();
   if (!state_.empty()) frame.bind_variables(state_);
-  frame.run(observer);
+  frame.run(*prepared_, observer);
 }
 
 size_t Instance::checked_variable(std::string_view name, const canter_tensor& tensor) const {

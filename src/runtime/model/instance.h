@@ -12,7 +12,7 @@ class Instance {
  public:
   explicit Instance(std::shared_ptr<const Model> model);
   // Works on the given buffers, one for each variable, which other instances may have too. The caller must keep a
-  // call that writes one apart from the others' calls.
+  // call that writes one apart from the others' calls, and may never change one that is a constant variable.
   Instance(std::shared_ptr<const Model> model, std::span<const std::shared_ptr<runtime::Buffer>> buffers);
 
   const Model& model() const { return *model_; }
@@ -33,7 +33,8 @@ class Instance {
 
   std::shared_ptr<const Model> model_;
   std::vector<std::shared_ptr<void>> state_;  // The handle of each variable's memory.
-  std::shared_mutex mutex_;                   // Guards the contents of the mutable ones.
+  std::shared_ptr<PreparedFunctions> prepared_;
+  std::shared_mutex mutex_;  // Guards the contents of the mutable ones.
 };
 
 }  // namespace canter::bundle

@@ -163,6 +163,10 @@ Model::Model(Bundle bundle, size_t variant, const RoutineResolver& resolver, run
     constants_.push_back(variable.is_mutable ? nullptr : initial_memory(variable, device));
     views_.push_back({variable.name.c_str(), tensor_of(variable.spec), variable.is_mutable ? 1 : 0});
   }
+  std::vector<runtime::FrozenArgument> frozen;
+  for (const std::shared_ptr<void>& constant : constants_) frozen.push_back({constant.get(), &constant});
+  prepared_ = std::make_shared<PreparedFunctions>(std::move(frozen));
+
   std::vector<Code>& code = bundle.variants[variant].code;
   for (size_t i = 0; i < code.size(); ++i) {
     Entry& entry = bundle.entries[i];

@@ -7,6 +7,7 @@
 #include "canter/canter.h"
 #include "runtime/model/bundle.h"
 #include "runtime/model/devices.h"
+#include "runtime/model/prepared.h"
 #include "runtime/model/sizing.h"
 
 namespace canter::bundle {
@@ -79,6 +80,7 @@ class Model {
   runtime::Device& device() const { return device_; }
   // The runtime::Handle of memory with the variable's initial value: new if it is mutable, and otherwise shared.
   std::shared_ptr<void> instantiate(size_t variable) const;
+  const std::shared_ptr<PreparedFunctions>& prepared() const { return prepared_; }  // From its own constants.
   const std::deque<Function>& functions() const { return functions_; }
   const std::vector<Variable>& variables() const { return variables_; }
   const std::vector<canter_variable>& variable_views() const { return views_; }
@@ -95,6 +97,7 @@ class Model {
   std::vector<std::shared_ptr<void>> constants_;  // For each variable; null for a mutable one.
   std::vector<canter_variable> views_;
   std::deque<Function> functions_;
+  std::shared_ptr<PreparedFunctions> prepared_;
 };
 
 }  // namespace canter::bundle

@@ -170,7 +170,8 @@ Executable::Executable(runtime::Device& device, Context& context, Program progra
   for (const auto& bytes : this->program().constants) keep(*bytes);
 }
 
-runtime::Event Executable::submit(std::span<const Handle> handles, StepObserver* observer) const {
+runtime::Event Executable::submit(std::span<const Handle> handles, const runtime::Prepared* /*prepared*/,
+                                  StepObserver* observer) const {
   const std::span arguments = handles.first(program().parameters.size());
   const std::span results = handles.last(program().results.size());
   const auto fits = [&](Handle handle, const TensorSpec& spec) {

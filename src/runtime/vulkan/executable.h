@@ -13,7 +13,8 @@ class Executable final : public runtime::Executable {
              const runtime::ExternalConstants& constants);
 
  private:
-  runtime::Event submit(std::span<const runtime::Handle> handles, StepObserver* observer) const override;
+  runtime::Event submit(std::span<const runtime::Handle> handles, const runtime::Prepared* prepared,
+                        StepObserver* observer) const override;
 
   Context& context_;
   std::vector<std::shared_ptr<runtime::Buffer>> constants_;

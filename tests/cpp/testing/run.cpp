@@ -44,7 +44,12 @@ Literal to_literal(const Type& type, const Allocation& buffer) {
 // On a device with memory of its own, the buffers are of exactly their sizes, and the guards stay on the host.
 void run_on(runtime::Device& device, const Program& program, const std::vector<void*>& memory) {
   const auto executable = device.load(program, prepare_routine, {});
-  if (device.info().shares_host_memory) return executable->run(memory).wait();
+  if (device.info().shares_host_memory) {
+    std::vector<runtime::FrozenArgument> frozen;
+    for (void* argument : memory) frozen.push_back({argument, argument});
+    const runtime::Prepared prepared = executable->prepare(frozen);
+    return executable->run(memory, nullptr, &prepared).wait();
+  }
 
   std::vector<TensorSpec> specs = program.parameters;
   specs.insert(specs.end(), program.results.begin(), program.results.end());

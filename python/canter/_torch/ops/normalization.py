@@ -1,4 +1,4 @@
-"""Softmax and layer normalisation. PyTorch's own decompositions serve for the other normalisations."""
+"""Softmax, layer normalisation and a trained batch norm. PyTorch's own decompositions serve for the others."""
 
 import math
 from collections.abc import Sequence
@@ -47,3 +47,16 @@ def layer_norm(_: Op, x: Value, sizes: Sequence[int], weight: Any, bias: Any, ep
     scale = (mean(x * x, axes) + epsilon).apply("rsqrt")
     x = x * scale if weight is None else x * scale * weight.to(x.dtype)
     return [x if bias is None else x + bias.to(x.dtype), centre, scale]
+
+
+@lowers(aten._native_batch_norm_legit_no_training)
+def batch_norm(
+    _: Op, x: Value, weight: Any, bias: Any, centre: Value, variance: Value, _momentum: float, epsilon: float
+) -> list[Value]:
+    """One scale and one shift for each channel, as in eager PyTorch. They do not depend on `x`."""
+    x = widen(x)
+    scale = 1 / (variance.to(x.dtype) + epsilon).apply("sqrt")
+    scale = scale if weight is None else scale * weight.to(x.dtype)
+    shift = (0 if bias is None else bias.to(x.dtype)) - centre.to(x.dtype) * scale
+    nothing = x.builder.value(0, x.dtype).expand([0])
+    return [x * scale.expand(x.shape, [1]) + shift.expand(x.shape, [1]), nothing, nothing]

@@ -74,6 +74,14 @@ inline const Literal* constant_of(Value value) {
   return value.node->op == Op::Constant ? &value.node->attributes.literal("value") : nullptr;
 }
 
+// Among a parameter's attributes: it has the same contents on every run.
+constexpr const char* kFrozen = "canter.frozen";
+
+// Among a Convolution's. It is depthwise, and computes its input's padding on the way into fast memory.
+constexpr const char* kStagesInput = "stages_input";
+// It sums in the order that its weights lie in, and not in its input's.
+constexpr const char* kWalksWeights = "walks_weights";
+
 struct Function {
   std::string name;
   Region body;

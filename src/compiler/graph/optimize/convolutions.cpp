@@ -1,9 +1,12 @@
+#include "compiler/graph/ir/dimensions.h"
+#include "compiler/graph/optimize/building.h"
 #include "compiler/graph/optimize/passes.h"
 
 namespace canter {
 namespace {
 
 constexpr int64_t kMostPhases = 8;
+constexpr int64_t kLineBytes = 64;
 
 int64_t modulo(int64_t a, int64_t b) { return (a % b + b) % b; }
 
@@ -73,6 +76,13 @@ class ConvolutionLowering {
     return builder_.slice_along(interleaved, dimension, 0, type_.shape[dimension]);
   }
 
+  // Walking the weights takes one channel from each of many pixels in turn.
+  bool pixels_share_cache_sets() const {
+    const int64_t taps = product(pick(weights_.shape(), attributes_.ints("kernel_spatial_dimensions")));
+    return attributes_.flag(kWalksWeights) && taps > 1 &&
+           input_.shape().back() * byte_width(input_.dtype()) % (8 * kLineBytes) == 0;
+  }
+
   Value with_explicit_padding() {
     const Ints dimensions = attributes_.ints("input_spatial_dimensions");
     Ints low(input_.shape().size(), 0);
@@ -85,7 +95,11 @@ class ConvolutionLowering {
     }
     attributes_.set("padding", Ints(2 * dimensions.size(), 0));
     attributes_.set("lhs_dilation", Ints(dimensions.size(), 1));
-    const Value padded = builder_.pad(input_, builder_.splat({input_.dtype(), {}}, 0), low, high, interior);
+    const bool skews = pixels_share_cache_sets();
+    if (skews) high.back() = kLineBytes / byte_width(input_.dtype());
+    Value padded = builder_.pad(input_, builder_.splat({input_.dtype(), {}}, 0), low, high, interior);
+    if (skews)
+      padded = builder_.slice_along(materialize(builder_, padded), input_.type().rank() - 1, 0, input_.shape().back());
     return builder_.op(Op::Convolution, {padded, weights_}, type_, attributes_);
   }
 

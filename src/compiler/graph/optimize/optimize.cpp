@@ -55,8 +55,10 @@ void optimize(Module& module, const Target& target, Dump& dump) {
       {"share-softmax-statistics", share_softmax_statistics, {Attention}},
       {"block-formula-scans", block_formula_scans, {Scan}},
       {"block-scans", block_scans, {Scan}, busy_lines > 0},
+      {"put-channels-last", put_channels_last, {Convolution}, target.tuning.prefers_channels_last},
       {"lower-convolutions", lower_convolutions, {Convolution}},
       {"lay-out-operands", lay_out_operands, {DotGeneral}},
+      {"use-winograd", use_winograd, {Convolution}, target.tuning.prefers_channels_last},
       {"split-reductions", split_reductions, {Reduce, DotGeneral}},
       {"lay-out-words", [&](Module& it) { lay_out_words(it, target); }, {DotGeneral, Convolution}},
       {"choose-updates", choose_updates, {Scatter, DynamicUpdateSlice}},
@@ -65,6 +67,7 @@ void optimize(Module& module, const Target& target, Dump& dump) {
   });
   if (module.node_count() != nodes_before) run_pass(dump, "simplify-again", module, simplify);
   run({
+      {"store-frozen-values", store_frozen_values, {DotGeneral, Convolution}, target.tuning.prepared_bytes > 0},
       {"skip-overwritten-inits", skip_overwritten_inits, {While}},
       {"concatenate-in-place", concatenate_in_place, {Concatenate}},
   });

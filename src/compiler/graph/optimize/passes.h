@@ -57,11 +57,17 @@ void block_formula_scans(Module& module);
 // The same for a plain Scan with fewer than `busy_lines` lines, unless a GPU's workgroups can scan it as it is.
 void block_scans_of_few_lines(Module& module, int64_t busy_lines);
 
+// What passes from one convolution to the next is stored with its channels last, however the program has it.
+void put_channels_last(Module& module);
+
 // Padding becomes a Pad. A convolution of a dilated input becomes one for each phase, which skips the holes.
 void lower_convolutions(Module& module);
 
 // Copies an operand of a DotGeneral into a better layout, where each of its elements is used many times.
 void lay_out_operands(Module& module);
+
+// A 3x3 convolution of many channels becomes 16 products between transforms, with 4/9 of the multiplications.
+void use_winograd(Module& module);
 
 // A long reduction is done in parts, which threads can share and which round less.
 void split_reductions(Module& module);
@@ -78,6 +84,9 @@ void rewrite_updates(Module& module);
 
 // Moves out of loops what does not change in them, unless it would take much more memory than what it is made from.
 void hoist_invariants(Module& module);
+
+// What is computed from frozen weights alone, such as a batch norm's scale, is stored, so that it can be computed once.
+void store_frozen_values(Module& module);
 
 // A large concatenation becomes one update for each part, so that each part is computed straight into its place.
 void concatenate_in_place(Module& module);

@@ -1,0 +1,270 @@
+// schedule_depthwise(): a convolution of each channel by itself, or of small groups, with vectors across the channels.
+// Each channel of a group gets its own copy of the group's inputs in the stage.
+//
+//   parallel for each batch, block of rows, block of channels:
+//     stage the block's input with its margins, padding and widening it on the way     // It stays in cache.
+//     for each row, vector of channels, few columns:
+//       for each tap:  accumulators[column] += stage[...] * weight
+//       run the epilogue
+#include <algorithm>
+#include <numeric>
+
+#include "compiler/cpu/schedule.h"
+#include "compiler/kernel/contraction.h"
+#include "compiler/kernel/index.h"
+#include "support/dtype.h"
+
+namespace canter::cpu {
+namespace {
+
+using kernel::ceil_div;
+using kernel::Kernel;
+using kernel::Linear;
+using kernel::Substitution;
+
+constexpr int64_t kBlockBytes = 128;  // Of one pixel's channels.
+constexpr int64_t kLongestStep = 32;  // A stride or a dilation.
+constexpr int kMostColumns = 8;       // Their accumulators hide the latency of a multiply-add.
+constexpr int kMostCode = 400;        // Instructions in all the copies.
+
+// One spatial dimension, along which the input is read at pixel * stride + tap * dilation.
+struct Window {
+  Expr pixel, tap;
+  int64_t stride = 0;
+  int64_t dilation = 0;
+
+  int64_t span(int64_t pixels) const { return (pixels - 1) * stride + (tap.extent() - 1) * dilation + 1; }
+};
+
+// If `input` depends on the two variables only through one sum of them.
+std::optional<Window> window_of(Expr input, Expr pixel, Expr tap) {
+  Window window = {pixel, tap};
+  for (Expr node : kernel::post_order({input})) {
+    if (std::ranges::none_of(node->args, [&](Expr arg) { return arg == pixel || arg == tap; })) continue;
+    if (!node.is(Kind::Sum)) return std::nullopt;
+    const int64_t by_pixel = Linear(node).factor_of(pixel);
+    const int64_t by_tap = Linear(node).factor_of(tap);
+    if (by_pixel <= 0 || by_tap <= 0) return std::nullopt;
+    const int64_t unit = std::gcd(by_pixel, by_tap);
+    if (window.stride == 0) window = {pixel, tap, by_pixel / unit, by_tap / unit};
+    if (window.stride != by_pixel / unit || window.dilation != by_tap / unit) return std::nullopt;
+  }
+  if (window.stride == 0 || std::max(window.stride, window.dilation) > kLongestStep) return std::nullopt;
+  return window;
+}
+
+// The variable for a group's input channels, if there are several.
+Expr find_depth(const kernel::Contraction& sum) {
+  const Expr source = largest_load(sum.lhs);
+  return source && stride_of(source[0], sum.k.back()) == 1 ? sum.k.back() : Expr();
+}
+
+// A window for each tap, in the order of the kernel's axes, or none at all.
+std::vector<Window> find_windows(const kernel::Contraction& sum) {
+  std::vector<Window> windows;
+  auto pixel = sum.m.rbegin();
+  for (auto tap = sum.k.rbegin() + (find_depth(sum) ? 1 : 0); tap != sum.k.rend(); ++tap) {
+    std::optional<Window> window;
+    while (!window && pixel != sum.m.rend()) window = window_of(sum.lhs, *pixel++, *tap);
+    if (!window) return {};
+    windows.insert(windows.begin(), *window);
+  }
+  return windows;
+}
+
+class DepthwiseBuilder {
+ public:
+  DepthwiseBuilder(const Kernel& kernel, const kernel::Contraction& sum, std::vector<Window> windows,
+                   const Target& target)
+      : kernel_(kernel),
+        sum_(sum),
+        windows_(std::move(windows)),
+        target_(target),
+        pool_(*kernel.pool),
+        procedure_(kernel.pool, kernel.buffer_count, {"depthwise"}),
+        type_(sum.accumulator_type()),
+        lanes_(target.lanes(type_)),
+        channel_(kernel.axes.back().var),
+        depth_(find_depth(sum)) {}
+
+  Procedure build() && {
+    const Expr task = cut_tasks();
+    for (const Window& window : windows_)
+      stage_shape_.push_back(window.span(&window == windows_.data() ? rows_->size : window.pixel.extent()));
+    if (depth_) stage_shape_.push_back(depth_.extent());
+    stage_shape_.push_back(channels_->size);
+    stage_ = procedure_.add_scratch(product(stage_shape_) * bytes_of(type_));
+    procedure_.body = {procedure_.for_tasks(task, {scope(stage()), scope(convolve())})};
+    procedure_.grain = grain_for(procedure_.tasks, work_of(kernel_).operations / 2);
+    return std::move(procedure_);
+  }
+
+ private:
+  // As many rows as keep the stage within a quarter of the second-level cache, but at least as many as its margins.
+  int64_t choose_rows(int64_t channels) const {
+    const Window& first = windows_[0];
+    int64_t row_bytes = (depth_ ? depth_.extent() : 1) * channels * bytes_of(type_);
+    for (const Window& window : std::span(windows_).subspan(1)) row_bytes *= window.span(window.pixel.extent());
+    const int64_t fitting = (target_.cpu.l2_bytes / 4 / row_bytes - first.span(1)) / first.stride + 1;
+    const int64_t blocks = ceil_div(first.pixel.extent(), std::max(fitting, first.span(1)));
+    return ceil_div(first.pixel.extent(), blocks);
+  }
+
+  Expr cut_tasks() {
+    Exprs outer;
+    for (const kernel::Axis& axis : kernel_.axes) {
+      if (axis.var != channel_ && std::ranges::count(windows_, axis.var, &Window::pixel) == 0)
+        outer.push_back(axis.var);
+    }
+    const int64_t vectors = ceil_div(channel_.extent(), lanes_);
+    const int64_t blocks =
+        std::min(ceil_div((depth_ ? depth_.extent() : 1) * vectors * lanes_ * bytes_of(type_), kBlockBytes), vectors);
+    const int64_t channels = std::min(ceil_div(vectors, blocks) * lanes_, channel_.extent());
+    const int64_t rows = choose_rows(channels);
+    Ints counts = kernel::extents_of(outer);
+    counts.insert(counts.end(), {ceil_div(windows_[0].pixel.extent(), rows), ceil_div(channel_.extent(), channels)});
+
+    const Expr task = loop_var(pool_, product(counts));
+    const Exprs digits = kernel::unflatten(task, counts);
+    for (size_t i = 0; i < outer.size(); ++i) outer_.emplace_back(outer[i], digits[i]);
+    rows_.emplace(windows_[0].pixel, rows, digits.end()[-2]);
+    channels_.emplace(channel_, channels, digits.back());
+    return task;
+  }
+
+  void localize(Substitution& substitution, Expr channel) const {
+    for (const auto& [var, value] : outer_) substitution.set(var, value);
+    substitution.set(channel_, channels_->start + channel);
+  }
+
+  // The input as a function of one place along each window.
+  Expr input_at(const Exprs& places) const {
+    return Substitution([&](Expr node, std::span<const Expr> args) -> Expr {
+      if (!node.is(Kind::Sum)) return {};
+      Linear sum(with_arguments(node, args));
+      for (size_t i = 0; i < windows_.size(); ++i) {
+        const Window& window = windows_[i];
+        const int64_t unit = sum.factor_of(window.tap) / window.dilation;
+        sum.add(places[i] - window.pixel * window.stride - window.tap * window.dilation, unit);
+      }
+      return sum.build();
+    })(sum_.lhs);
+  }
+
+  // The margins' loads are out of bounds. Where a pixel's channels are all in or all out, one clamp serves them all.
+  Expr with_pixels_clamped(Expr input) const {
+    return Substitution([&](Expr node, std::span<const Expr> args) -> Expr {
+      if (!node.is(Kind::Load)) return {};
+      const LoadView view(node);
+      Linear index(args[0]);
+      const auto is_in_pixel = [&](const Linear::Term& term) {
+        return term.atom.uses(channel_) || term.atom == depth_;
+      };
+      const Expr within = index.extract(is_in_pixel).build();
+      const int64_t channels = within->hi + 1;
+      if (within->lo < 0 || view.size % channels != 0 || !floor_mod(index.build(), channels).is_constant(0)) return {};
+      const Expr pixel = kernel::clamp_index(floor_div(index.build(), channels), 0, view.size / channels - 1);
+      return load(view.buffer, node->type, view.size, pixel * channels + within, view.is_written);
+    })(input);
+  }
+
+  Block stage() {
+    Exprs point;
+    std::vector<Loop> loops;
+    for (const int64_t size : stage_shape_) loops.push_back({point.emplace_back(pool_.fresh_var(size))});
+    loops.back() = {point.back(), lanes_, static_cast<int>(ceil_div(channels_->size, lanes_)), /*overlaps=*/true};
+    if (depth_ && depth_.extent() <= kernel::kUnrolledPoints)
+      loops.end()[-2].copies = static_cast<int>(depth_.extent());
+    Exprs places = point;
+    places[0] = places[0] + rows_->start * windows_[0].stride;
+    Substitution in_task;
+    localize(in_task, point.back());
+    if (depth_) in_task.set(depth_, point.end()[-2]);
+    const kernel::Store store = {stage_, kernel::flatten(pool_, point, stage_shape_),
+                                 in_task(with_pixels_clamped(input_at(places))), pool_.boolean(true)};
+    return build_nest(target_, loops, {store}).loops();
+  }
+
+  Block convolve() {
+    const Expr row = pool_.fresh_var(rows_->size);
+    const Expr channel = pool_.fresh_var(channels_->size);
+    Exprs place;
+    std::vector<Loop> loops;
+    for (const Window& window : windows_) {
+      loops.push_back({loops.empty() ? row : window.pixel});
+      place.push_back(loops.back().var * window.stride + window.tap * window.dilation);
+    }
+    if (depth_) place.push_back(depth_);
+    place.push_back(channel);
+
+    Substitution in_task(windows_[0].pixel, rows_->start + row);
+    localize(in_task, channel);
+    const Expr staged = load(stage_, type_, product(stage_shape_), kernel::flatten(pool_, place, stage_shape_));
+    const Expr total =
+        reduce(Kind::Add, sum_.k, {in_task(kernel::Reduction(sum_.reduce).inits[0])}, {staged * in_task(sum_.rhs)});
+    in_task.set(sum_.reduce, total);
+    kernel::Stores stores = substitute(kernel_.stores, in_task);
+    for (kernel::Store& store : stores) {
+      if (kernel_.in_place) store.guard = store.guard & rows_->is_fresh(row) & channels_->is_fresh(channel);
+    }
+
+    const int64_t most = std::clamp(kMostCode / code_size(roots_of(stores)), 2, kMostColumns);
+    const int64_t columns = loops.back().var.extent();
+    loops.back().copies = static_cast<int>(ceil_div(columns, ceil_div(columns, most)));
+    loops.push_back({channel, lanes_});
+    return build_nest(target_, loops, stores, {.once = kernel_.in_place}).loops();
+  }
+
+  const Kernel& kernel_;
+  const kernel::Contraction& sum_;
+  std::vector<Window> windows_;
+  const Target& target_;
+  kernel::Pool& pool_;
+  Procedure procedure_;
+  Scalar type_;
+  int lanes_;
+  Expr channel_;
+  Expr depth_;  // It may be null.
+
+  std::vector<std::pair<Expr, Expr>> outer_;  // The other axes, and their values in this task.
+  std::optional<Pieces> rows_, channels_;
+  Ints stage_shape_;
+  int stage_ = 0;
+};
+
+// The LHS is the input.
+std::optional<kernel::Contraction> find_convolution(const Kernel& kernel) {
+  std::optional<kernel::Contraction> sum = find_contraction(kernel);
+  if (!sum || sum->multiply != Kind::Mul || sum->batch.empty()) return std::nullopt;
+  return sum->m_size() >= sum->n_size() ? *sum : sum->transposed();
+}
+
+// Joins the axes of the groups and of a group's results, if they are the last two.
+Kernel with_one_channel_axis(Kernel kernel, const kernel::Contraction& sum) {
+  const Expr member = kernel.axes.back().var;
+  if (sum.n != Exprs{member} || kernel.axes.end()[-2].var != sum.batch.back()) return kernel;
+  const Expr channel = kernel.pool->fresh_var(sum.batch.back().extent() * member.extent());
+  Substitution joined(member, channel - floor_div(channel, member.extent()) * member.extent());
+  joined.set(sum.batch.back(), floor_div(channel, member.extent()));
+  kernel.stores = substitute(kernel.stores, joined);
+  kernel.axes.pop_back();
+  kernel.axes.back().var = channel;
+  return kernel;
+}
+
+}  // namespace
+
+std::optional<Procedure> schedule_depthwise(const Kernel& grouped, const Target& target) {
+  std::optional<kernel::Contraction> sum = find_convolution(grouped);
+  if (!sum || find_windows(*sum).empty()) return std::nullopt;
+  const Kernel kernel = with_one_channel_axis(grouped, *sum);
+  sum = find_convolution(kernel);
+  if (!sum || !sum->n.empty()) return std::nullopt;
+  const Expr channel = kernel.axes.back().var;
+  if (channel != sum->batch.back() || channel.extent() < target.lanes(sum->accumulator_type())) return std::nullopt;
+  std::vector<Window> windows = find_windows(*sum);
+  if (windows.empty()) return std::nullopt;
+  return DepthwiseBuilder(kernel, *sum, std::move(windows), target).build();
+}
+
+}  // namespace canter::cpu
