@@ -41,11 +41,12 @@ using kernel::Substitution;
 
 constexpr Scalar kF32 = Scalar::F32;
 constexpr int64_t kLineBytes = 64;
-constexpr int64_t kTileMultiple = 24;  // Rows. Register tiles have 6 or 8.
-constexpr int64_t kBlockKeys = 96;     // Their scores for one panel take 24 KiB, and so stay in L1.
-constexpr int64_t kMostPanels = 8;     // In a task. They share the copying of each block of keys.
-constexpr int64_t kFewestTasks = 32;   // Tasks get fewer panels, to make this many.
-constexpr int64_t kRowPadding = 16;  // Elements. It keeps rows of 2^n bytes from falling into a few sets of the cache.
+constexpr int64_t kBlockKeys = 96;  // Their scores for one panel take at most 24 KiB, and so stay in L1.
+constexpr int kMostVectors = 4;     // Across a panel.
+constexpr int64_t kFewBlocks = 4;
+constexpr int64_t kMostPanels = 8;    // In a task. They share the copying of each block of keys.
+constexpr int64_t kFewestTasks = 32;  // Tasks get fewer panels, to make this many.
+constexpr int64_t kRowPadding = 16;   // Elements. It keeps rows of 2^n bytes from falling into a few sets of the cache.
 constexpr double kPanelOverhead = 0.6;  // What a panel costs whatever its width, in vectors; measured on Ice Lake.
 constexpr int kMostUnrolledCode = 320;  // Instructions.
 
@@ -78,11 +79,12 @@ Expr exponential(Expr x) {
   const Expr clamped = select(x < lowest, lowest, x);
   const Expr anchored = mul_add(clamped, x.like(std::numbers::log2e), x.like(kAnchor + kBias));
   const Expr rest = mul_add(anchored - x.like(kAnchor + kBias), x.like(-std::numbers::ln2), clamped);
-  // The minimax polynomial for e^rest, where |rest| <= ln(2) / 2.
-  Expr sum = x.like(0.00829031463);
-  for (const double coefficient : {0.0418979293, 0.166676362, 0.499991495, 0.999999707, 1.0})
-    sum = mul_add(sum, rest, x.like(coefficient));
-  return sum * bitcast(bits(anchored) << 23, kF32);
+  // The minimax polynomial for e^rest - 1, where |rest| <= ln(2) / 2. Estrin's order keeps the chain of steps short.
+  const Expr square = rest * rest;
+  const Expr high = mul_add(rest, x.like(0.00831252057), x.like(0.0418901592));
+  const Expr low = mul_add(rest, x.like(0.166671142), x.like(0.499992311));
+  const Expr power = bitcast(bits(anchored) << 23, kF32);
+  return mul_add(mul_add(mul_add(high, square, low), square, rest), power, power);
 }
 
 // The width of panel that takes the least time over all the queries, counting the idle lanes of the last.
@@ -91,7 +93,7 @@ int choose_vectors(int64_t queries, const Target& target) {
     const int64_t panels = ceil_div(queries, int64_t{vectors} * target.lanes(kF32));
     return static_cast<double>(panels) * (vectors + kPanelOverhead);
   };
-  int best = most_panel_vectors(target);
+  int best = kMostVectors;
   for (int vectors = best - 1; vectors > 0; --vectors) {
     if (vectors % tile_vectors(target, vectors) == 0 && time_for(vectors) < time_for(best)) best = vectors;
   }
@@ -140,8 +142,11 @@ class AttentionBuilder {
     const int64_t most_panels = std::clamp<int64_t>(all_panels * product(counts) / kFewestTasks, 1, kMostPanels);
     panels_ =
         config.choose(target_, "panels", ceil_div(all_panels, ceil_div(all_panels, most_panels)), {1, all_panels});
-    const int64_t block_keys = config.choose(target_, "block_keys", kBlockKeys, {kTileMultiple, kMostBlockK / 2});
-    block_keys_ = round_up(std::min(block_keys, key_.extent()), kTileMultiple);
+    // A few blocks are made equal, so that the last is not mostly padding.
+    const int64_t blocks = std::max<int64_t>((key_.extent() + kBlockKeys / 2) / kBlockKeys, 1);
+    const int64_t even = blocks <= kFewBlocks ? std::max<int64_t>(ceil_div(key_.extent(), blocks), tile_) : kBlockKeys;
+    const int64_t block_keys = config.choose(target_, "block_keys", even, {tile_, kMostBlockK / 2});
+    block_keys_ = round_up(std::min(block_keys, key_.extent()), tile_);
 
     counts.push_back(ceil_div(all_panels, panels_));
     const Expr task = loop_var(pool_, product(counts));
@@ -205,7 +210,7 @@ class AttentionBuilder {
 
   // One step for each vector of a panel's row, several at a time if they are short.
   Nest across_panel(Expr column, const Stores& stores) const {
-    int copies = std::min(vectors_, 4);
+    int copies = std::min(vectors_, target_.cpu.registers / 8);
     while (copies > 1 && (vectors_ % copies != 0 || copies * code_size(roots_of(stores)) > kMostUnrolledCode)) --copies;
     return build_nest(target_, {{column, lanes_, copies}}, stores);
   }
@@ -374,15 +379,15 @@ class AttentionBuilder {
   Block multiply(const Multiplication& job) {
     const Expr zero = pool_.index(0);
     const auto field = [&](HeaderField name, Expr value) { return store(header_, pool_.index(name), value); };
-    // Everything is in cache, so it prefetches one byte that it reads anyway.
+    // Everything is in cache, so it prefetches only what it reads anyway.
     const Statement header = {.stores = {field(kBlockK, job.step_count), field(kKeep, pool_.index(job.adds ? -1 : 0)),
-                                         field(kAheadShift, pool_.index(63)), field(kAheadEach, zero),
-                                         field(kAheadLast, zero)}};
+                                         field(kAheadEach, zero), field(kAheadStep, zero)}};
     const Pointer operand = {job.operand, kF32, zero};
     const Statement call = {
         .form = Statement::Form::Call,
         .end = floor_div(job.row_count + (tile_ - 1), tile_),
-        .callee = procedure_.add_microkernel({Microkernel::Job::MultiplyTiles, kF32, vectors_}),
+        .callee = procedure_.add_microkernel(
+            {.job = Microkernel::Job::MultiplyTiles, .type = kF32, .vectors = vectors_, .streams = true}),
         .pointers = {
             operand, job.panel, job.sums, job.rows, job.steps, {header_, Scalar::I64, zero}, operand, job.steps}};
     return {header, call};
@@ -440,7 +445,7 @@ class AttentionBuilder {
     const int weights = products_[0].scores;
     const auto for_each_score = [&](const Stores& stores) {
       const Nest nest = across_panel(column, stores);
-      return scope(for_all(nest.counters[0], {for_range(row, pool_.index(0), tile.keys, nest.write)}));
+      return scope({for_range(row, pool_.index(0), tile.keys, nest.loops())});
     };
     const auto for_each_query = [&](const Stores& stores) {
       return scope(build_nest(target_, {{column, lanes_}}, stores).loops());
