@@ -83,6 +83,14 @@ bool is_whole(Value x) {
   return keeps_values && is_whole(x.node->operands[0]);
 }
 
+// Such numbers as I32s, which must hold them. Integers that were converted to floats do not go by way of those.
+Value as_i32(Builder& builder, Value x) {
+  const Node& node = *x.node;
+  if (is_integer(x.dtype()) || node.op == Op::Constant) return builder.convert(x, DType::I32);
+  const Value source = as_i32(builder, node.operands[0]);
+  return is_view(node) ? builder.op(node.op, {source}, {DType::I32, x.shape()}, node.attributes) : source;
+}
+
 // Whether the value only repeats fewer elements, as a scale or a zero point does.
 bool is_repeated(Value x) {
   if (const Literal* literal = constant_of(x)) return literal->is_splat();
@@ -235,7 +243,7 @@ class Finder {
     // A list of equal zero points is one.
     const Value amount = bounds.lowest == bounds.highest
                              ? builder_.splat({DType::I32, Ints(term.shape().size(), 1)}, bounds.lowest)
-                             : builder_.convert(compacted(builder_, term), DType::I32);
+                             : compacted(builder_, as_i32(builder_, term));
     if (amount.shape() == term.shape()) return std::nullopt;
     found->zero = broadcasting(builder_, node.op == Op::Add ? Op::Subtract : Op::Add, found->zero, amount);
     return found;

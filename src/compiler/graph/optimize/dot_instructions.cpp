@@ -115,6 +115,13 @@ Value with_neighbours_last(Builder& builder, Value x, int64_t dimension, int64_t
   return builder.transpose(runs, concatenated(other_dimensions(runs.type().rank(), {dimension + 1}), {dimension + 1}));
 }
 
+// The value in row-major order, with no copy if it is so already.
+Value in_memory(Builder& builder, Value x) {
+  const Node* source = x.node;
+  while (only_reshapes(*source)) source = source->operands[0].node;
+  return source->op == Op::Materialize || source->op == Op::Parameter ? x : materialize(builder, x);
+}
+
 // How many neighbours the contraction's instruction takes.
 int64_t neighbours_in(const Node& node, const Target& target) {
   for (const DotInstruction& dot : dots_for(node, target)) {
@@ -134,9 +141,9 @@ Value dot_of_words(Builder& builder, const Node& node, Values operands) {
   append(attributes, "lhs_contracting_dimensions", {node.operands[0].type().rank()});
   append(attributes, "rhs_contracting_dimensions", {node.operands[1].type().rank()});
   const size_t smaller = operands[0].type().size() > operands[1].type().size() ? 1 : 0;
-  operands[smaller] = materialize(builder, operands[smaller]);
+  operands[smaller] = in_memory(builder, operands[smaller]);
   if (smaller == 1 && is_integer(node.type().dtype) && reuse_of(node) >= kWorthCopying)
-    operands[0] = materialize(builder, operands[0]);
+    operands[0] = in_memory(builder, operands[0]);
   return builder.op(Op::DotGeneral, operands, node.type(), attributes);
 }
 
@@ -148,9 +155,9 @@ Value convolution_of_words(Builder& builder, const Node& node, const Values& ope
   for (const char* name : {"window_strides", "lhs_dilation", "rhs_dilation"}) append(attributes, name, {1});
   append(attributes, "window_reversal", {0});
   append(attributes, "padding", {0, 0});
-  const Values in_memory = {materialize(builder, operands[0]), materialize(builder, operands[1])};
+  const Values stored = {in_memory(builder, operands[0]), in_memory(builder, operands[1])};
   const Type type = node.type().with_shape(concatenated(node.type().shape, {1}));
-  return builder.reshape(builder.op(Op::Convolution, in_memory, type, attributes), node.type().shape);
+  return builder.reshape(builder.op(Op::Convolution, stored, type, attributes), node.type().shape);
 }
 
 }  // namespace

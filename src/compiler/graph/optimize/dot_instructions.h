@@ -8,6 +8,9 @@
 
 namespace canter {
 
+// Among the attributes of a Convolution of I16s: those would hold 16 times their values, and its sums 4 times theirs.
+constexpr const char* kHasHeadroom = "has_headroom";
+
 // The target's instructions that would pay for a contraction of this shape. Those that sum the most at once come first.
 std::vector<DotInstruction> dots_for(const Node& contraction, const Target& target);
 

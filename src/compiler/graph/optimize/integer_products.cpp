@@ -40,13 +40,11 @@ class IntegerProduct {
 
   // Whether the scales and zero points can leave the sums, and those then fit in 32 bits or may wrap.
   bool is_exact() const {
-    auto largest = static_cast<double>(terms());
     for (size_t side : {0, 1}) {
       const Dequantised& x = operands_[side];
       if (!is_uniform_in_sums(x.zero, side) || (x.scale && !is_uniform_in_sums(x.scale, side))) return false;
-      largest *= (x.code_bounds - x.zero_bounds).magnitude();
     }
-    return largest <= INT32_MAX || (is_integer(node_.type().dtype) && bit_width(node_.type().dtype) <= 32);
+    return largest_sum() <= INT32_MAX || (is_integer(node_.type().dtype) && bit_width(node_.type().dtype) <= 32);
   }
 
   // Of the instructions that sum the most products at once, the one that needs the fewest corrections.
@@ -65,6 +63,7 @@ class IntegerProduct {
   }
 
   Value build(const std::array<Fitting, 2>& fittings) {
+    if (is_convolution() && has_headroom(fittings)) attributes_.set(kHasHeadroom, true);
     for (size_t side : {0, 1}) narrow(operands_[side], fittings[side]);
     const auto& [lhs, rhs] = operands_;
     if (lhs.zero && is_convolution()) pad_with_zero_point();
@@ -95,6 +94,13 @@ class IntegerProduct {
     return other_dimensions(node_.type().rank(), {attributes_.integer(kept)});
   }
   int64_t terms() const { return product(pick(node_.operands[1].shape(), summed(1))); }
+  double largest(size_t side) const { return (operands_[side].code_bounds - operands_[side].zero_bounds).magnitude(); }
+  double largest_sum() const { return static_cast<double>(terms()) * largest(0) * largest(1); }
+  bool has_headroom(const std::array<Fitting, 2>& fittings) const {
+    const auto is_centred = [](const Fitting& it) { return it.dtype == DType::I16 && it.subtracts_zero; };
+    return std::ranges::all_of(fittings, is_centred) && 16 * std::max(largest(0), largest(1)) <= INT16_MAX &&
+           4 * largest_sum() <= INT32_MAX;
+  }
   bool is_uniform_in_sums(Value x, size_t side) const { return product(pick(x.shape(), summed(side))) == 1; }
 
   // A convolution's padding must hold the zero point that is left. The holes of a dilated input are skipped, so cannot.
