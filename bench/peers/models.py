@@ -32,7 +32,8 @@ def smooth_noise(*shape: int) -> Tensor:
     """Noise at several scales, which is nearer to a photograph or a spectrogram than white noise is."""
     sizes = [(max(shape[-2] // scale, 1), shape[-1] // scale) for scale in (1, 4, 16, 64)]
     layers = [torch.randn(math.prod(shape[:-2]), 1, *size) for size in sizes]
-    return sum(nn.functional.interpolate(x, shape[-2:], mode="bilinear") for x in layers).reshape(shape) / 2
+    resized = [nn.functional.interpolate(x, shape[-2:], mode="bilinear") for x in layers]
+    return torch.stack(resized).sum(0).reshape(shape) / 2
 
 
 def samples(draw: Callable[[], Tensor]) -> list[Tensor]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from narrow_products import BFLOATS, CASES, F32, I8, INTEGERS, U8, codes, dequantise
+from narrow_products import BFLOATS, CASES, F32, I8, INTEGERS, U8, codes, convolve, dequantise
 from reference import assert_agrees, cpus, finish, run_module, start_script
 
 HERE = Path(__file__).parent
@@ -32,6 +32,19 @@ def test_every_product_of_codes_takes_the_instruction(cpu, k, plan, monkeypatch)
     monkeypatch.setenv("CANTER_CPU", cpu)
     for name, (function, *arguments) in INTEGERS.items():
         assert plan(fresh(function), *arguments).k_per_instruction == {k}, name
+
+
+@needs_avx2
+def test_winograds_method_is_exact_in_16_bits(plan, monkeypatch):
+    monkeypatch.setenv("CANTER_CPU", "x86-64-v3")
+
+    def layer(x, w, zero):
+        return convolve(x.astype(np.int32) - 255, w.astype(np.int32) - zero)
+
+    arguments = codes(U8, 1, 65, 63, 33), codes(I8, 3, 3, 33, 40), codes(I8, 40)
+    assert_agrees(fresh(layer), *arguments)
+    procedures = plan(fresh(layer), *arguments).procedures
+    assert "convolution" not in procedures
 
 
 def test_sums_that_could_pass_32_bits_stay_in_floats():

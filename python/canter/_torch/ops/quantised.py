@@ -91,7 +91,7 @@ def _in_groups(x: Value, scales: Value, zeros: Value | None) -> tuple[Value, Val
 
 @decomposed("quantize_per_channel_group.default")
 def quantise_groups(op: Op, x: Value, scales: Value, zeros: Value, low: int, high: int, *_: Any) -> Value:
-    grouped, scales, _ = _in_groups(x, scales, None)
+    grouped, scales = _in_groups(x, scales, None)[:2]
     return quantise_tokens(op, grouped, scales, zeros.reshape(scales.shape), low, high).reshape(x.shape)
 
 

@@ -7,11 +7,13 @@
 //   m3 = (d3 - d1) g2
 //
 // Larger tiles save more, but their factors are not powers of two, and they round several times as much.
+// Integers take twice the weights along each dimension and a quarter of the result, which is exact.
 #include <algorithm>
 
 #include "compiler/graph/ir/dimensions.h"
 #include "compiler/graph/ir/lengths.h"
 #include "compiler/graph/optimize/building.h"
+#include "compiler/graph/optimize/dot_instructions.h"
 #include "compiler/graph/optimize/frozen.h"
 #include "compiler/graph/optimize/passes.h"
 
@@ -30,8 +32,9 @@ bool is_highest_precision(const Node& node) {
 
 // Its padding is explicit by now, and its channels are last.
 bool is_plain_three_by_three(const Node& node) {
-  if (node.op != Op::Convolution || node.operands[0].dtype() != DType::F32) return false;
   const Attributes& attributes = node.attributes;
+  if (node.op != Op::Convolution || (node.operands[0].dtype() != DType::F32 && !attributes.flag(kHasHeadroom)))
+    return false;
   const auto is_pixels_then_channels = [&](const std::string& side) {
     return attributes.ints(side + "_spatial_dimensions") == Ints{1, 2} &&
            attributes.integer(side + "_feature_dimension") == 3;
@@ -58,27 +61,31 @@ class Winograd {
     const Ints& shape = node_.type().shape;
     const Value products = contract(transformed_input(), transformed_weights(),
                                     {4, 4, shape[0], rows_, columns_, shape[3]}, {2, 4}, {0, 1}, 5, 2);
-    const Value tiles = transformed_back(materialize(builder_, builder_.transpose(products, {2, 3, 0, 4, 1, 5})));
+    Value tiles = transformed_back(materialize(builder_, builder_.transpose(products, {2, 3, 0, 4, 1, 5})));
+    if (is_integer(tiles.dtype()))
+      tiles = builder_.binary(Op::ShiftRightArithmetic, tiles, builder_.splat(tiles.type(), 2));
     return builder_.slice(builder_.reshape(tiles, {shape[0], 2 * rows_, 2 * columns_, shape[3]}), Ints(4, 0), shape);
   }
 
  private:
   Value contract(Value lhs, Value rhs, Ints shape, Ints lhs_batch, Ints rhs_batch, int64_t lhs_k, int64_t rhs_k) {
-    return builder_.op(Op::DotGeneral, {lhs, rhs}, {DType::F32, std::move(shape)},
+    return builder_.op(Op::DotGeneral, {lhs, rhs}, {node_.type().dtype, std::move(shape)},
                        {{"lhs_batching_dimensions", std::move(lhs_batch)},
                         {"rhs_batching_dimensions", std::move(rhs_batch)},
                         {"lhs_contracting_dimensions", Ints{lhs_k}},
                         {"rhs_contracting_dimensions", Ints{rhs_k}}});
   }
 
-  Value floats(Ints shape, const std::vector<float>& values) {
+  Value numbers(DType dtype, Ints shape, const std::vector<float>& values) {
     const auto bytes = std::as_bytes(std::span(values));
-    return builder_.constant(Literal({DType::F32, std::move(shape)}, {bytes.begin(), bytes.end()}));
+    return builder_.convert(builder_.constant(Literal({DType::F32, std::move(shape)}, {bytes.begin(), bytes.end()})),
+                            dtype);
   }
 
   // `first` + `second`, or minus it, by the sign for each place along `dimension`.
   Value add_signed(Value first, Value second, const std::vector<float>& signs, int64_t dimension) {
-    const Value factors = builder_.broadcast(floats({std::ssize(signs)}, signs), first.shape(), {dimension});
+    const Value factors =
+        builder_.broadcast(numbers(first.dtype(), {std::ssize(signs)}, signs), first.shape(), {dimension});
     return builder_.binary(Op::Add, first, builder_.binary(Op::Multiply, factors, second));
   }
 
@@ -92,11 +99,15 @@ class Winograd {
     for (const int64_t dimension : {0, 1}) {
       if (attributes.ints("window_reversal")[dimension] != 0) weights = builder_.reverse(weights, {dimension});
     }
-    const Value matrix = floats({4, 3}, {1, 0, 0, 0.5, 0.5, 0.5, 0.5, -0.5, 0.5, 0, 0, 1});
+    const DType dtype = node_.type().dtype;
+    const float half = is_integer(dtype) ? 1 : 0.5;
+    const Value matrix = numbers(dtype, {4, 3}, {2 * half, 0, 0, half, half, half, half, -half, half, 0, 0, 2 * half});
     const int64_t inputs = weights.shape()[2];
     const int64_t outputs = weights.shape()[3];
-    weights = contract(matrix, materialize(builder_, weights), {4, 3, inputs, outputs}, {}, {}, 1, 1);
-    return materialize(builder_, contract(matrix, weights, {4, 4, inputs, outputs}, {}, {}, 1, 1));
+    weights = contract(matrix, builder_.convert(materialize(builder_, weights), dtype), {4, 3, inputs, outputs}, {}, {},
+                       1, 1);
+    weights = contract(matrix, weights, {4, 4, inputs, outputs}, {}, {}, 1, 1);
+    return materialize(builder_, builder_.convert(weights, node_.operands[1].dtype()));
   }
 
   // Replaces `dimension` by two: the tiles, and the pixels at `offsets` in each.
@@ -109,7 +120,7 @@ class Winograd {
     shape[dimension] = 4;
     shape.insert(shape.begin() + dimension, tiles);
     return builder_.op(Op::Gather, {x, builder_.constant(Literal::from_integers({DType::I32, {tiles, 4}}, places))},
-                       {DType::F32, shape},
+                       {x.dtype(), shape},
                        {{"offset_dims", other_dimensions(std::ssize(shape), {dimension, dimension + 1})},
                         {"collapsed_slice_dims", Ints{dimension}},
                         {"operand_batching_dims", Ints{}},
@@ -123,7 +134,7 @@ class Winograd {
     const Value input = node_.operands[0];
     const Ints missing = {0, 2 * rows_ + 2 - input.shape()[1], 2 * columns_ + 2 - input.shape()[2], 0};
     const Value padded =
-        materialize(builder_, builder_.pad(input, builder_.splat({DType::F32, {}}, 0), Ints(4, 0), missing));
+        materialize(builder_, builder_.pad(input, builder_.splat({input.dtype(), {}}, 0), Ints(4, 0), missing));
     const Ints firsts = {0, 1, 2, 3};
     const Ints seconds = {2, 2, 1, 1};
     const std::vector<float> signs = {-1, 1, -1, -1};
