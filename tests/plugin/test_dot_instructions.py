@@ -47,6 +47,20 @@ def test_winograds_method_is_exact_in_16_bits(plan, monkeypatch):
     assert "convolution" not in procedures
 
 
+@pytest.mark.parametrize(("dtype", "zero"), [(U8, 0), (U8, 131), (I8, -7), (np.int16, 1001), (I8, 0.5)])
+@pytest.mark.parametrize("scale", [0.5, 3.7, -2])
+def test_requantising_is_exact(dtype, zero, scale):
+    def requantise(x, numpy):
+        activations = x, numpy.maximum(x, 0), numpy.clip(x, -2.7, 6), numpy.maximum(numpy.minimum(x, 1), 5)
+        steps = [numpy.round(it * F32(scale)) + F32(zero) for it in activations]
+        return numpy.stack([*steps, *(numpy.clip(it, 2.5, 100.5) for it in steps)])
+
+    x = np.append(np.arange(-300, 300, 0.25, F32), [np.nan, np.inf, -np.inf, 1e30, -1e30, -0.0]).astype(F32)
+    limits = np.iinfo(dtype)
+    expected = np.clip(np.nan_to_num(requantise(x, np)), limits.min, limits.max).astype(dtype)
+    np.testing.assert_array_equal(jax.jit(lambda x: requantise(x, jax.numpy).astype(dtype))(x), expected)
+
+
 def test_sums_that_could_pass_32_bits_stay_in_floats():
     a, b = np.full((9, 40_000), 255, U8), np.full((40_000, 9), 255, U8)
     product = jax.jit(lambda a, b: a.astype(F32) @ b.astype(F32))(a, b)

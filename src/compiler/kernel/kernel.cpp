@@ -140,6 +140,7 @@ Work work_of(const Kernel& kernel) {
     } else if (is_real(node->type) && cost_of(node) > 0 && !node.is(Kind::Select) && !is_half_cast(node)) {
       work.flops += count;
     }
+    if (node.is(Kind::WideMul) && !is_real(node->type)) work.flops += 2 * count;  // An integer product and its sum.
   }
   for (const auto& [buffer, bytes] : bytes_read) work.bytes += bytes;
   for (const Store& store : kernel.stores) {

@@ -6,6 +6,7 @@
 
 #include "compiler/kernel/floats.h"
 #include "compiler/kernel/math.h"
+#include "compiler/plan/saturate.h"
 
 namespace canter::plan {
 namespace {
@@ -35,33 +36,6 @@ Expr sign_extend(Expr x, DType dtype) {
 }
 
 Expr wrap(Expr x, DType dtype) { return is_signed(dtype) ? sign_extend(x, dtype) : low_bits(x, dtype); }
-
-// For an integer type whose limits are floats too. Any clamp of `x` only draws them in, as when a value is quantised.
-Expr saturate_narrow(Expr x, DType to) {
-  auto lowest = static_cast<double>(integer_range(to).first);
-  auto highest = static_cast<double>(integer_range(to).second);
-  while (x.is(Kind::Max) || x.is(Kind::Min)) {
-    const size_t limit = x[0].is(Kind::Const) ? 0 : 1;
-    if (!x[limit].is(Kind::Const) || std::isnan(x[limit].real())) break;
-    (x.is(Kind::Max) ? lowest : highest) = std::clamp(x[limit].real(), lowest, highest);
-    x = x[1 - limit];
-  }
-  const Expr raised = select(x > x.like(lowest), x, x.like(lowest));
-  const Expr inside = select(raised < x.like(highest), raised, x.like(highest));
-  return cast(cast(lowest == 0 ? inside : select(is_nan(x), x.like(0), inside), Scalar::I32), scalar_of(to));
-}
-
-Expr saturate(Expr x, DType to) {
-  if (bit_width(to) <= 16) return saturate_narrow(x, to);
-  const int value_bits = bit_width(to) - (is_signed(to) ? 1 : 0);
-  const auto highest = static_cast<int64_t>(~uint64_t{0} >> (64 - value_bits));
-  const Scalar wide = value_bits > 32 ? Scalar::I64 : Scalar::I32;
-  const Expr limit = x.like(std::ldexp(1, value_bits));
-  const Expr lowest = is_signed(to) ? x.like(-limit.real()) : x.like(0);
-  const Expr inside = select(x < limit, select(x > lowest, x, lowest), x.like(0));
-  const Expr whole = value_bits == bits_of(wide) ? unsigned_cast(inside, wide) : cast(inside, wide);
-  return cast(select(x >= limit, whole.like_bits(highest), whole), scalar_of(to));
-}
 
 // A 32-bit integer with at most 24 significant bits, that rounds to any narrow float as `x` does.
 Expr rounded_to_odd(Expr x, bool has_sign) {

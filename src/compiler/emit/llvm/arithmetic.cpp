@@ -83,6 +83,9 @@ Value* emit_scale(IRBuilderBase& builder, Expr node, Value* x, Value* exponent) 
 // LLVM's own sequence for x86 is twice as long, unless one side is a constant.
 Value* emit_extreme(IRBuilderBase& builder, const Target& target, Expr node, Value* a, Value* b) {
   const bool greatest = node.is(Kind::Max);
+  if (target.cpu.is_x86() && greatest && node[1] == node.like(0)) {  // A ReLU. Adding the zero turns -0 into 0.
+    return builder.CreateFAdd(builder.CreateSelect(builder.CreateFCmpOGT(b, a), b, a), b);
+  }
   if (!target.cpu.is_x86() || llvm::isa<llvm::Constant>(a) || llvm::isa<llvm::Constant>(b)) {
     return greatest ? builder.CreateMaximum(a, b) : builder.CreateMinimum(a, b);
   }
