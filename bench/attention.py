@@ -4,15 +4,12 @@ Both take short turns in one process, and the turn with the median ratio is repo
 eager's.
 """
 
-import argparse
-import os
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from pytorch import turn
+from pytorch import print_beside_eager
 from torch.nn.functional import scaled_dot_product_attention
 
 
@@ -36,7 +33,8 @@ SHAPES = {
 }
 
 
-def prepare(shape: Shape) -> dict[str, Callable[[], Any]]:
+def prepare(name: str) -> dict[str, Callable[[], Any]]:
+    shape = SHAPES[name]
     key_heads = shape.key_heads or shape.heads
     sizes = [(1, heads, shape.tokens, shape.depth) for heads in (shape.heads, key_heads, key_heads)]
     operands = [torch.randn(size, requires_grad=shape.gradient) for size in sizes]
@@ -54,24 +52,5 @@ def prepare(shape: Shape) -> dict[str, Callable[[], Any]]:
     return {"eager": lambda: run(attend), "canter": lambda: run(compiled)}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("shapes", nargs="*", help=f"any of: {', '.join(SHAPES)}")
-    parser.add_argument("--turns", type=int, default=5)
-    options = parser.parse_args()
-    if unknown := set(options.shapes) - set(SHAPES):
-        parser.error(f"no shape {', '.join(sorted(unknown))}; there are: {', '.join(SHAPES)}")
-
-    print("| shape | eager ms | Canter ms | speed |\n| --- | ---: | ---: | ---: |")
-    for name in options.shapes or SHAPES:
-        calls = prepare(SHAPES[name])
-        turns = [{engine: turn(call) for engine, call in calls.items()} for _ in range(options.turns)]
-        eager, canter = sorted(turns, key=lambda times: times["eager"] / times["canter"])[len(turns) // 2].values()
-        print(f"| `{name}` | {eager * 1e3:.1f} | {canter * 1e3:.1f} | {eager / canter:.2f}x |", flush=True)
-        torch.compiler.reset()
-
-
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["CANTER_CACHE_DIR"] = cache
-        main()
+    print_beside_eager(__doc__, list(SHAPES), prepare)

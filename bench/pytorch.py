@@ -80,6 +80,26 @@ def turn(call: Callable[[], Any]) -> float:
     return statistics.median(times)
 
 
+def print_beside_eager(about: str, names: list[str], prepare: Callable[[str], dict[str, Callable[[], Any]]]) -> None:
+    """The whole of a benchmark whose cases each have two calls: eager PyTorch's, and then Canter's."""
+    parser = argparse.ArgumentParser(description=about, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="*", help=f"any of: {', '.join(names)}")
+    parser.add_argument("--turns", type=int, default=5)
+    options = parser.parse_args()
+    if unknown := set(options.cases) - set(names):
+        parser.error(f"no case {', '.join(sorted(unknown))}; there are: {', '.join(names)}")
+
+    print("| case | eager ms | Canter ms | speed |\n| --- | ---: | ---: | ---: |")
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["CANTER_CACHE_DIR"] = cache
+        for name in options.cases or names:
+            calls = prepare(name)
+            turns = [[turn(call) for call in calls.values()] for _ in range(options.turns)]
+            eager, canter = sorted(turns, key=lambda times: times[0] / times[1])[len(turns) // 2]
+            print(f"| `{name}` | {eager * 1e3:.3g} | {canter * 1e3:.3g} | {eager / canter:.2f}x |", flush=True)
+            torch.compiler.reset()
+
+
 def prepare(name: str, backends: list[str]) -> tuple[dict[str, Callable[[], Any]], dict[str, float]]:
     """A call for each engine, and the seconds that each back end took to compile."""
     torch.manual_seed(0)

@@ -96,6 +96,17 @@ def test_antialiased_resizing():
     assert_same_with_gradients(function, torch.randn(2, 3, 17, 20))
 
 
+@pytest.mark.parametrize("channels", [3, 11])
+def test_sampling_and_enlarging(channels):
+    def function(image, points):
+        kinds = itertools.product(("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection"))
+        samples = [F.grid_sample(image, points, mode, padding, padding == "border") for mode, padding in kinds]
+        return samples, [F.interpolate(image, (13, 20), mode=mode) for mode in ("bilinear", "nearest")]
+
+    inputs = torch.randn(2, channels, 6, 7), torch.randn(2, 5, 9, 2)
+    assert_close(on_canter(function)(*inputs), function(*inputs), atol=1e-4, rtol=1e-4)
+
+
 def test_grid_samples_gradient():
     def function(image, points, volume, voxels):
         planar = F.grid_sample(image, points, "bilinear", "border", True)

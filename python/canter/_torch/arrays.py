@@ -59,6 +59,11 @@ def stack_last(parts: Sequence[Value]) -> Value:
     return concatenate([x.reshape((*x.shape, 1)) for x in parts], parts[0].rank)
 
 
+def stored(x: Value) -> Value:
+    """The same array, laid out in memory as it is shaped, and not computed where it is used."""
+    return x.builder.op("optimization_barrier", [x], *x.type)
+
+
 def make_complex(real: Value, imaginary: Value) -> Value:
     operands = real.builder.align(real, imaginary)
     return real.builder.op("complex", operands, operands[0].shape, real.dtype.to_complex())

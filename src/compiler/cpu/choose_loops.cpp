@@ -176,8 +176,12 @@ class LoopChooser {
     if (!across) return;
     const int64_t vectors = std::max<int64_t>(vector.var.extent() / vector.lanes, 1);
     const int affordable = std::min(kRepeatedCode / body, 3 * kRepeatedCode / size_);
-    vector.copies = static_cast<int>(std::max<int64_t>(std::min<int64_t>({room, 4, vectors, affordable}), 1));
-    while (vectors % vector.copies != 0 && vectors < int64_t{8} * vector.copies) --vector.copies;
+    // Four hide most of the latency. A short row takes the nearest number that divides it, even if that is more.
+    for (const int count : {4, 3, 5, 6, 7, 2}) {
+      if (count > std::min(room, affordable) || (vectors % count != 0 && vectors < int64_t{8} * count)) continue;
+      vector.copies = count;
+      return;
+    }
   }
 
   const Kernel& kernel_;

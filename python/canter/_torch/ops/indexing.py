@@ -1,6 +1,7 @@
 """Ops that read or write at places that tensors give. An index out of range is an error, as in eager PyTorch."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from canter._torch.arrays import Selection, at_least_1d, axis_of, flatten, widen
 from canter._torch.errors import DataDependentError
 from canter._torch.hlo import Operand, Value
 from canter._torch.lowering import Op, aten, lowers
-from canter._torch.sizes import Size
+from canter._torch.sizes import Size, is_static
 
 COMBINERS = {"sum": "add", "add": "add", "mean": "add", "prod": "multiply", "multiply": "multiply"} | {
     "amax": "maximum",
@@ -24,17 +25,45 @@ def checked(op: Op, index: Value, length: int) -> Value:
     return index
 
 
-def _selection(op: Op, x: Value, indices: Sequence[Value | None]) -> Selection:
+def _in_range(op: Op, x: Value, indices: Sequence[Value | None]) -> dict[int, Value]:
     given = {axis: index for axis, index in enumerate(indices) if index is not None}
     if any(index.dtype in (torch.bool, torch.uint8) for index in given.values()):
         raise DataDependentError
     wrapped = {axis: (index < 0).where(index + x.shape[axis], index) for axis, index in given.items()}
     if "_unsafe" in op.node.target.name():
-        return Selection(x, wrapped)
-    return Selection(x, {axis: checked(op, index, x.shape[axis]) for axis, index in wrapped.items()})
+        return wrapped
+    return {axis: checked(op, index, x.shape[axis]) for axis, index in wrapped.items()}
 
 
-lowers(aten.index.Tensor, aten._unsafe_index)(lambda op, x, indices: _selection(op, x, indices).read())
+def _repeats_rows(op: Op, x: Value, indices: Mapping[int, Value]) -> bool:
+    """Whether one list of columns is read from more rows than there are, as when an image is enlarged."""
+    *rows, last = sorted(indices)
+    if not rows or rows != list(range(rows[0], last)) or last != x.rank - 1 or not is_static((*x.shape, *op.shape)):
+        return False
+    is_outer_product = indices[last].size == op.shape[-1] > 1 and indices[last].shape[-1] == op.shape[-1]
+    is_outer_product &= all(indices[axis].shape[-1:] == (1,) for axis in rows)
+    has_more_rows = math.prod(op.shape[:-1]) > math.prod(x.shape[:-1]) > 0
+    source = op.node.args[0]
+    while source.target in (aten.clone.default, aten._to_copy.default):  # Canter makes no such copy.
+        source = source.args[0]
+    # With the channels last in memory, each pixel is whole vectors already.
+    return is_outer_product and has_more_rows and source.meta["val"].stride(-1) == 1
+
+
+@lowers(aten.index.Tensor, aten._unsafe_index)
+def read_indexed(op: Op, x: Value, given: Sequence[Value | None]) -> Value:
+    indices = _in_range(op, x, given)
+    if not _repeats_rows(op, x, indices):
+        return Selection(x, indices).read()
+    # Each row's columns are gathered once, and whole rows of that are then read in order.
+    columns = arrays.stored(arrays.take(x, x.rank - 1, flatten(indices.pop(x.rank - 1))))
+    return (
+        Selection(columns, {axis: rows.reshape(rows.shape[:-1]) for axis, rows in indices.items()})
+        .read()
+        .reshape(op.shape)
+    )
+
+
 lowers(aten.embedding)(lambda op, table, index, *_: arrays.take(table, 0, checked(op, index, table.shape[0])))
 
 
@@ -57,7 +86,7 @@ def index_put(op: Op, x: Value, indices: Sequence[Value | None], updates: Value,
     first, mask = given[0]
     if len(given) == 1 and mask.dtype in (torch.bool, torch.uint8):
         return _put_where(x, first, mask.to(torch.bool), updates.to(x.dtype), accumulate)
-    selection = _selection(op, widen(x) if accumulate else x, indices)
+    selection = Selection(widen(x) if accumulate else x, _in_range(op, x, indices))
     updates = updates.reshape(updates.shape[max(updates.rank - len(selection.shape), 0) :])
     return selection.write(updates, "add" if accumulate else None)
 

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import torch
 
-from canter._torch.arrays import Selection, move_axes, reduce, replaced, stack_last, take, widen
+from canter._torch.arrays import Selection, move_axes, reduce, replaced, stack_last, stored, take, widen
 from canter._torch.errors import UnsupportedError
 from canter._torch.hlo import Builder, Value
 from canter._torch.lowering import Op, aten, lowers
+from canter._torch.sizes import bounds, is_static
 
 LINEAR, NEAREST, CUBIC = range(3)  # grid_sample's modes.
 ZEROS, BORDER, REFLECTION = range(3)  # Its kinds of padding.
@@ -112,10 +113,17 @@ def _fold(x: Value, size: int, padding: int, corners: bool) -> tuple[Value, Valu
     return x, slope
 
 
+def _as_index(place: Value, size: int) -> Value:
+    """A whole number below `size`, as an integer. Adding 2**23 leaves it in the low bits, with no checks."""
+    if place.dtype != torch.float32 or bounds(size)[1] > 2**23:
+        return place.to(torch.int32)
+    return (place + 2**23).bitcast(torch.int32) & (2**23 - 1)
+
+
 def _axis_taps(coordinate: Value, size: int, mode: int, padding: int, corners: bool) -> list[_Tap]:
     def tap(place: Value, weight: Value, slope: Value) -> _Tap:
         is_inside = (place >= 0) & (place < size)
-        return _Tap(is_inside.where(place, 0).to(torch.int32), is_inside, weight, slope * scale)
+        return _Tap(_as_index(is_inside.where(place, 0), size), is_inside, weight, slope * scale)
 
     scale = (size - 1 if corners else size) / 2
     x = (coordinate + 1) * scale - (0 if corners else 0.5)
@@ -152,22 +160,38 @@ def _channels_last(x: Value) -> Value:
     return move_axes(widen(x), [1], x.rank - 1)
 
 
-def _neighbours(image: Value, grid: Value, mode: int, padding: int, corners: bool) -> list[_Neighbour]:
-    """A grid's coordinates are in the reverse order of the image's axes."""
+def _corners(grid: Value, sizes: Sequence[int], mode: int, padding: int, corners: bool) -> list[tuple[_Tap, ...]]:
+    """For each pixel around a point, its tap on each axis. A grid has the coordinates in the reverse order."""
     last, grid = grid.rank - 1, widen(grid)
     coordinates = [grid.slice(last, k, k + 1).reshape(grid.shape[:-1]) for k in reversed(range(grid.shape[-1]))]
-    axes = [_axis_taps(x, size, mode, padding, corners) for x, size in zip(coordinates, image.shape[1:-1], strict=True)]
-    return [_Neighbour(image, taps) for taps in itertools.product(*axes)]
+    axes = [_axis_taps(x, size, mode, padding, corners) for x, size in zip(coordinates, sizes, strict=True)]
+    return list(itertools.product(*axes))
 
 
 def _total(terms: Sequence[Value]) -> Value:
     return functools.reduce(operator.add, terms)
 
 
-@lowers(aten.grid_sampler_3d)
-def sample(_: Op, x: Value, grid: Value, mode: int, padding: int, corners: bool) -> Value:
-    neighbours = _neighbours(_channels_last(x), grid, mode, padding, corners)
-    return move_axes(_total([it.is_inside.where(it.pixels * it.weight(), 0) for it in neighbours]), [x.rank - 1], 1)
+@lowers(aten.grid_sampler_2d, aten.grid_sampler_3d)
+def sample(op: Op, x: Value, grid: Value, mode: int, padding: int, corners: bool) -> Value:
+    (batch, channels, *sizes), points = x.shape, math.prod(grid.shape[1:-1])
+    neighbours = _corners(grid.reshape((batch, points, len(sizes))), sizes, mode, padding, corners)
+    image = widen(x).reshape((batch, channels, math.prod(sizes))).permute([0, 2, 1])
+    # With the channels last, a pixel is whole vectors. That pays for the transposes if most pixels are read.
+    moves_channels = is_static((*x.shape, points)) and channels >= 8 and points * len(neighbours) >= math.prod(sizes)
+    image = stored(image) if moves_channels else image
+
+    def weighted_pixel(taps: Sequence[_Tap]) -> Value:
+        place = taps[0].place
+        for tap, size in zip(taps[1:], sizes[1:], strict=True):
+            place = place * size + tap.place
+        place = functools.reduce(operator.and_, (tap.is_inside for tap in taps)).where(place, -1)
+        weight = functools.reduce(operator.mul, (tap.weight for tap in taps))
+        pixel = Selection(image, {0: x.builder.iota(place.shape), 1: place}).read()
+        return stack_last([place >= 0]).where(pixel * stack_last([weight]), 0)
+
+    total = _total([weighted_pixel(taps) for taps in neighbours])
+    return (stored(total) if moves_channels else total).permute([0, 2, 1]).reshape(op.shape)
 
 
 @lowers(aten.grid_sampler_2d_backward, aten.grid_sampler_3d_backward)
@@ -175,7 +199,7 @@ def sample_backward(
     op: Op, gradient: Value, x: Value, grid: Value, mode: int, padding: int, corners: bool, _wanted: Sequence[bool]
 ) -> list[Value | None]:
     image, gradient, last = _channels_last(x), _channels_last(gradient), x.rank - 1
-    neighbours = _neighbours(image, grid, mode, padding, corners)
+    neighbours = [_Neighbour(image, taps) for taps in _corners(grid, x.shape[2:], mode, padding, corners)]
     of_image = op.builder.value(0, image.dtype).expand(image.shape)
     for it in neighbours:
         of_image = Selection(of_image, it.indices).write(it.is_inside.where(gradient * it.weight(), 0), "add")

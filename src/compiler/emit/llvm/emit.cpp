@@ -211,6 +211,31 @@ class Emitter {
     return builder_.CreateGEP(llvm_type(builder_, type, 1), address(buffer, type, sum.build()), offsets);
   }
 
+  // Where lanes are loaded one by one, their offsets are cheaper to read back from memory than to extract from a
+  // vector.
+  Value* gather(int buffer, Scalar scalar, Expr index) {
+    const llvm::Align align(1);
+    llvm::Type* type = llvm_type(builder_, scalar, index->lanes);
+    Linear common(index);
+    Value* offsets = value(common.extract([](const Linear::Term& term) { return term.atom->lanes > 1; }).build());
+    const bool is_by_lane = target_.cpu.is_x86() && (target_.tuning.has_slow_gathers || !target_.cpu.has_avx2);
+    if (!is_by_lane || llvm::isa<llvm::Constant>(offsets))
+      return builder_.CreateMaskedGather(type, addresses(buffer, scalar, index), align);
+
+    Value* base = address(buffer, scalar, common.build());
+    Value* slot = allocate(offsets->getType());
+    builder_.CreateAlignedStore(offsets, slot, align, /*isVolatile=*/true);
+    llvm::Type* word = offsets->getType()->getScalarType();
+    llvm::Type* element = type->getScalarType();
+    Value* gathered = llvm::PoisonValue::get(type);
+    for (unsigned lane = 0; lane < llvm::cast<llvm::FixedVectorType>(type)->getNumElements(); ++lane) {
+      Value* offset = builder_.CreateLoad(word, builder_.CreateConstGEP1_64(word, slot, lane), /*isVolatile=*/true);
+      Value* loaded = builder_.CreateAlignedLoad(element, builder_.CreateGEP(element, base, offset), align);
+      gathered = builder_.CreateInsertElement(gathered, loaded, lane);
+    }
+    return gathered;
+  }
+
   Value* emit_load(Expr node) {
     const LoadView view(node);
     const int buffer = view.buffer;
@@ -225,7 +250,7 @@ class Emitter {
     }
     if (stride_of_lanes(index) != 1) {
       const Expr safe = kernel::clamp_index(index, 0, size - 1);
-      if (safe->lanes > 1) return builder_.CreateMaskedGather(type, addresses(buffer, node->type, safe), align);
+      if (safe->lanes > 1) return gather(buffer, node->type, safe);
       Value* element = builder_.CreateAlignedLoad(type->getScalarType(), address(buffer, node->type, safe), align);
       return node->lanes == 1 ? element : builder_.CreateVectorSplat(node->lanes, element);
     }
