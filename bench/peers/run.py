@@ -23,6 +23,7 @@ from peers.engines import ENGINES, SUBJECT, Job
 
 PRECISIONS = ["f32", "bf16", "int8"]
 MOST_F32_ERROR = 1e-4
+OUT_OF_THE_RACE = 4  # A peer that takes this many times as long as the fastest has only one turn.
 CONVERSIONS = Path(__file__).parents[2] / "build" / "peers"
 
 
@@ -55,7 +56,9 @@ def measure(name: str, precision: str, threads: int, turns: int) -> Row:
     errors = {engine: error_of(call(), expected) for engine, call in calls.items()}
     if precision == "f32" and not all(error < MOST_F32_ERROR for error in errors.values()):
         raise AssertionError(f"the engines disagree on {name}: {errors}")
-    rows = [Row({engine: turn(call) for engine, call in calls.items()}, errors) for _ in range(turns)]
+    first = Row({engine: turn(call) for engine, call in calls.items()}, errors)
+    racing = [it for it in calls if it == SUBJECT or first.seconds[it] < OUT_OF_THE_RACE * first.seconds[first.rival]]
+    rows = [first, *(Row(first.seconds | {it: turn(calls[it]) for it in racing}, errors) for _ in range(turns - 1))]
     return sorted(rows, key=lambda row: row.speed)[turns // 2]
 
 

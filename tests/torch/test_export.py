@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from small_models import COMMON, causal, text
+from small_models import causal, text
 
 
 @pytest.fixture
@@ -258,8 +258,7 @@ def test_the_language_model_in_the_docs(tmp_path, monkeypatch):
 
 
 def test_one_encoder_serves_every_length_from_c(path):
-    config = transformers.BertConfig(**COMMON | {"max_position_embeddings": 512, "intermediate_size": 96})
-    network = transformers.BertModel(config, add_pooling_layer=False).eval()
+    network = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2", add_pooling_layer=False)
     lengths = {"input_ids": {1: torch.export.Dim("length", min=1, max=512)}}
     exporter = canter.Exporter()
     exporter.function("embed", torch.export.export(network, (text(1, 9),), dynamic_shapes=lengths))
@@ -278,7 +277,7 @@ def test_one_encoder_serves_every_length_from_c(path):
         expected = network(tokens).last_hidden_state.detach().flatten()
         np.testing.assert_allclose(np.frombuffer(call(tokens).stdout, np.float32), expected, atol=2e-4)
     assert b"input_ids_1 is 513, which is outside the range 1..512" in call(text(1, 513)).stderr
-    assert b"index out of range for a dimension of size 256" in call(torch.tensor([[5, 999]])).stderr
+    assert b"index out of range for a dimension of size 30522" in call(torch.tensor([[5, 99999]])).stderr
 
 
 def test_a_cache_as_state_takes_prompts_of_any_length(path):

@@ -74,10 +74,10 @@ class ChainCutter {
       reread_ = 0;
       for (const Step& step : steps_) {
         const std::optional<Kernel> tiled = cut_kernel(step, tiles);
-        if (!tiled) break;
+        if (!tiled || reread_ >= saved) break;
         body.emplace_back(step).kernel = std::make_shared<Kernel>(*tiled);
       }
-      if (body.size() == steps_.size() && reread_ < saved) return make_chain(std::move(body), tiles);
+      if (body.size() == steps_.size()) return make_chain(std::move(body), tiles);
     }
     return std::nullopt;
   }

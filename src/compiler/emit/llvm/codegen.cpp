@@ -41,6 +41,7 @@ auto triple_argument(const std::string& triple) {
 // The copy of LLVM in this library is private, so its options are ours to set. Most turn off passes that find nothing
 // to do in code that is already hoisted and vectorised.
 constexpr std::pair<const char*, const char*> kLlvmOptions[] = {
+    {"combiner-tokenfactor-inline-limit", "8"},
     {"disable-lsr", "true"},
     {"disable-cgp", "true"},
     {"disable-machine-sink", "true"},
