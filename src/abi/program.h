@@ -58,12 +58,16 @@ inline size_t buffer_bytes(const TensorSpec& spec) {
 struct Step;
 using Steps = std::vector<Step>;
 
+constexpr double kOperationsPerThread = 60000;  // Less than this is done sooner than it is handed over.
+
 // On a CPU: calls Program::code[code] as a KernelFunction, for tasks [0, tasks).
 struct KernelStep {
   uint32_t code = 0;
   std::vector<Address> arguments;
-  int64_t tasks = 1;  // Independent of one another: any split over threads gives the same bits.
-  int64_t grain = 1;  // The fewest tasks worth handing to a thread; 0 asks for one even share per thread.
+  int64_t tasks = 1;        // Independent of one another: any split over threads gives the same bits.
+  int64_t grain = 1;        // The fewest tasks worth handing to a thread; 0 asks for one even share per thread.
+  bool joins_wave = false;  // Whether it may run beside the step before it, and all that that one may run beside.
+  int64_t operations = 0;   // Of all its tasks, by which the threads are divided among a wave's kernels.
 };
 
 // On a CPU. A GPU copies with shaders.

@@ -47,7 +47,9 @@ Step store_action(const KernelStep& kernel) {
           .addresses = store(kernel.arguments),
           .code = kernel.code,
           .tasks = kernel.tasks,
-          .grain = kernel.grain};
+          .grain = kernel.grain,
+          .operations = kernel.operations,
+          .joins_wave = kernel.joins_wave};
 }
 
 Step store_action(const DispatchStep& dispatch) {
@@ -119,7 +121,8 @@ decltype(canter::Step::action) load_action(const Step& step, const Code& code) {
     case Kind::Repeat: return RepeatStep{step.tasks, std::move(bodies[0])};
     case Kind::Kernel: break;
   }
-  if (!is_gpu_target(code.target)) return KernelStep{step.code, std::move(addresses), step.tasks, step.grain};
+  if (!is_gpu_target(code.target))
+    return KernelStep{step.code, std::move(addresses), step.tasks, step.grain, step.joins_wave, step.operations};
   LaunchWords words{};
   std::memcpy(words.data(), step.config.data(), sizeof words);
   return DispatchStep{step.code,     std::move(addresses), step.tasks,     step.grain,

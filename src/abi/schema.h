@@ -57,6 +57,7 @@ struct Step {
   int64_t flops = 0;
   int64_t bytes = 0;
   int64_t operations = 0;
+  bool joins_wave = false;
 };
 
 struct Preparation {
@@ -83,7 +84,7 @@ void fields(auto& io, Is<Body> auto& x) { io(1, x.steps); }
 void fields(auto& io, Is<Step> auto& x) {
   io(1, x.kind); io(2, x.addresses); io(3, x.bodies); io(4, x.code); io(5, x.tasks); io(6, x.grain); io(7, x.config);
   io(8, x.inputs); io(9, x.specs); io(10, x.name); io(11, x.source); io(12, x.flops); io(13, x.bytes);
-  io(14, x.operations);
+  io(14, x.operations); io(15, x.joins_wave);
 }
 void fields(auto& io, Is<Preparation> auto& x) { io(1, x.step); io(2, x.bytes); }
 // Field 2 is for the container's constants.

@@ -17,7 +17,7 @@ void run_in_parallel(int64_t tasks, int64_t grain, RangeFunction function, const
 // Calls `body(begin, end)` on disjoint ranges that cover [0, tasks), and returns when all have finished. `grain` is
 // the fewest tasks worth handing to a thread; 0 asks for one even share per thread. Thread i starts on the i-th share
 // every time, so that its cache stays warm, and then helps with the others. An exception from `body` is rethrown here.
-// While the workers serve another loop (another thread's, or one around this one) the caller does the work alone.
+// Loops of several threads share the workers equally, and a loop inside another is done by its caller alone.
 template <typename Body>
 void parallel_for(int64_t tasks, int64_t grain, const Body& body) {
   if (tasks <= 0) return;

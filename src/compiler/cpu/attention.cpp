@@ -139,7 +139,8 @@ class AttentionBuilder {
     Config& config = procedure_.configs[0];
     Ints counts = extents_of(outer);
     const int64_t all_panels = ceil_div(query_.extent(), width_);
-    const int64_t most_panels = std::clamp<int64_t>(all_panels * product(counts) / kFewestTasks, 1, kMostPanels);
+    const int64_t fewest_tasks = std::max(kFewestTasks, int64_t{4} * target_.threads);
+    const int64_t most_panels = std::clamp<int64_t>(all_panels * product(counts) / fewest_tasks, 1, kMostPanels);
     panels_ =
         config.choose(target_, "panels", ceil_div(all_panels, ceil_div(all_panels, most_panels)), {1, all_panels});
     // A few blocks are made equal, so that the last is not mostly padding.

@@ -51,11 +51,17 @@ Blocking choose_blocking(const Roles& roles, const Target& target, Config& confi
   // With no packing to pay for, a block is only as long as stays in cache from one panel to the next.
   const int64_t row_bytes = kernel::Reduction(roles.reduce).points() * bytes_of(roles.reduce->type);
   const int64_t prepacked_rows = std::clamp(target.cpu.l2_bytes / 4 / row_bytes, 5 * kSlabRows, kMostRows);
-  const auto is_even = [&](int64_t tasks) {
-    return tasks % target.threads == 0 || tasks >= int64_t{8} * target.threads;
+  // In rows, for the thread that has most to do.
+  const auto time_with = [&](int64_t count) {
+    constexpr int64_t kPanelRows = 6;  // What it costs to pack a panel, or to fetch a packed one.
+    const int64_t rows = round_up(ceil_div(m, count), tile);
+    return ceil_div(tasks_for_each_block * ceil_div(m, rows), target.threads) * (rows + kPanelRows);
   };
   int64_t blocks = ceil_div(m, roles.is_prepacked ? prepacked_rows : kMostRows);
-  while (!is_even(tasks_for_each_block * blocks) && ceil_div(m, blocks + 1) >= 2 * tile) ++blocks;
+  const int64_t most_blocks = std::min(ceil_div(m, tile), ceil_div(int64_t{8} * target.threads, tasks_for_each_block));
+  for (int64_t count = blocks + 1; count <= most_blocks; ++count) {
+    if (time_with(count) < time_with(blocks)) blocks = count;
+  }
 
   config.choices.emplace_back("panel_vectors", roles.vectors);
   return {.block_k = config.choose(target, "block_k", block_k, {16, kMostBlockK}),

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <array>
 
+#include "abi/program.h"
 #include "compiler/kernel/index.h"
 #include "support/dtype.h"
 
@@ -22,8 +23,7 @@ using kernel::ceil_div;
 using kernel::Kernel;
 using Order = Axis::Order;
 
-constexpr double kOperationsPerThread = 60000;  // Less than this is done sooner than it is handed over.
-constexpr int64_t kMostTasks = 256;
+constexpr int64_t kEnoughTasks = 256;  // Or, on a large machine, 16 for each thread.
 constexpr int64_t kUpdatesAhead = 32;
 constexpr int64_t kLine = 16;              // About how many elements a cache line holds.
 constexpr int64_t kCachedBytes = 1 << 18;  // Smaller buffers need no prefetching.
@@ -153,8 +153,9 @@ Kernel with_parallel_parts(Kernel kernel, const Target& target) {
 }
 
 // Makes tasks of the nest's outer loops, and of runs of the next one if those are too few.
-void share_out(Procedure& procedure, const Nest& nest, size_t depth, double operations) {
-  const auto wanted = std::min(kMostTasks, static_cast<int64_t>(operations / kOperationsPerThread) * 4);
+void share_out(Procedure& procedure, const Nest& nest, size_t depth, double operations, int threads) {
+  const int64_t enough = std::max(kEnoughTasks, int64_t{16} * threads);
+  const auto wanted = std::min(enough, static_cast<int64_t>(operations / kOperationsPerThread) * 4);
   Exprs outer;
   std::vector<int64_t> counts;
   size_t used = 0;
@@ -242,7 +243,7 @@ Procedure schedule(const Kernel& whole, const Target& target) {
   Procedure procedure(kernel.pool, kernel.buffer_count, std::move(config));
   const std::optional<Nest> kept = nest_with_kept_row(kernel, loops, target, procedure);
   const Nest nest = kept ? *kept : nest_for(kernel, loops, target, procedure);
-  share_out(procedure, nest, std::min(parallel_depth(kernel), nest.counters.size()), operations);
+  share_out(procedure, nest, std::min(parallel_depth(kernel), nest.counters.size()), operations, target.threads);
   return procedure;
 }
 

@@ -76,7 +76,7 @@ Plan make_plan(const Module& module, const std::vector<int>& result_aliases, con
   }
   dump.stage("find-preparations", [&] { find_preparations(plan, target.tuning); }, checked);
   dump.stage("tile-chains", [&] { tile_chains(plan, target.tuning); }, checked);
-  dump.stage("form-waves", [&] { form_waves(plan, target.tuning); }, checked);
+  dump.stage("form-waves", [&] { form_waves(plan, target.tuning, target.threads); }, checked);
   const Dump::Output finished = {.print = [&] { return to_string(plan); },
                                  .verify = [&] { verify(plan, /*has_arena=*/true); }};
   dump.stage("lay-out-arena", [&] { lay_out_arena(plan); }, finished);

@@ -97,7 +97,7 @@ int add_preparation(Plan& plan, Step step, int64_t bytes);
 void tile_chains(Plan& plan, const Tuning& tuning);
 
 // Moves steps forward into the waves of earlier ones that they do not depend on.
-void form_waves(Plan& plan, const Tuning& tuning);
+void form_waves(Plan& plan, const Tuning& tuning, int threads = 1);
 
 // Gives temporaries offsets by their liveness, so that those that are live in the same wave do not overlap.
 void lay_out_arena(Plan& plan);

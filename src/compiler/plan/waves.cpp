@@ -15,10 +15,11 @@ bool may_share_wave(const Step& step) { return step.kind == Step::Kind::Kernel |
 
 class WaveFormer {
  public:
-  WaveFormer(const Plan& plan, int64_t wave_bytes) : plan_(plan), wave_bytes_(wave_bytes) {}
+  WaveFormer(const Plan& plan, int64_t wave_bytes)
+      : plan_(plan), wave_bytes_(wave_bytes), touched_in_(plan.storages.size()), written_in_(plan.storages.size()) {}
 
   // `test_steps` is the length of the condition of the loop that `steps` are the body of, if any.
-  void reorder_all(std::vector<Step>& steps, size_t test_steps = 0) const {
+  void reorder_all(std::vector<Step>& steps, size_t test_steps = 0) {
     // phases_of() finds a rotated loop's trip and its test by their places, so the two do not mix.
     const bool is_phase = !steps.empty() && leaves_loop(steps.back());
     const size_t trip_steps = is_phase ? steps.size() - 1 - test_steps : steps.size();
@@ -35,18 +36,43 @@ class WaveFormer {
  private:
   static bool leaves_loop(const Step& step) { return step.kind == Step::Kind::Case && step.node->op == Op::While; }
 
-  int64_t temporary_bytes(const std::set<int>& storages) const {
+  struct Access {
+    int storage;
+    bool writes;
+  };
+
+  static std::vector<Access> accesses_of(const Step& step) {
+    std::vector<Access> accesses;
+    if (!may_share_wave(step)) return accesses;
+    const Footprint footprint(step);
+    for (const int storage : footprint.touched) accesses.push_back({storage, footprint.written.contains(storage)});
+    return accesses;
+  }
+
+  int64_t temporary_bytes(const std::vector<Access>& accesses) const {
     int64_t bytes = 0;
-    for (const int index : storages) {
+    for (const auto [index, writes] : accesses) {
       const Storage& storage = plan_.storages[index];
-      bytes += storage.kind == Storage::Kind::Temporary ? storage.bytes : 0;
+      bytes += writes && storage.kind == Storage::Kind::Temporary ? storage.bytes : 0;
     }
     return bytes;
   }
 
-  void reorder(std::span<Step> steps) const {
-    std::vector<Footprint> footprints;
-    for (const Step& step : steps) footprints.push_back(may_share_wave(step) ? Footprint(step) : Footprint());
+  // Notes the accesses of a step that is in the present wave, or that the wave has passed over. Returns whether they
+  // are independent of all those noted before.
+  bool note(const std::vector<Access>& accesses) {
+    bool is_independent = true;
+    for (const auto [storage, writes] : accesses) {
+      is_independent &= (writes ? touched_in_ : written_in_)[storage] != wave_;
+      touched_in_[storage] = wave_;
+      if (writes) written_in_[storage] = wave_;
+    }
+    return is_independent;
+  }
+
+  void reorder(std::span<Step> steps) {
+    std::vector<std::vector<Access>> accesses;
+    for (const Step& step : steps) accesses.push_back(accesses_of(step));
     std::vector<bool> is_placed(steps.size());
     std::vector<size_t> order;
     for (size_t first = 0; first < steps.size(); ++first) {
@@ -54,19 +80,18 @@ class WaveFormer {
       order.push_back(first);
       if (!may_share_wave(steps[first])) continue;
 
-      Footprint earlier = footprints[first];  // Of the wave, and of the steps that it has passed over.
+      ++wave_;
+      note(accesses[first]);
       int64_t room = wave_bytes_;
       const size_t end = std::min(steps.size(), first + 1 + kLookahead);
       for (size_t next = first + 1; next < end && may_share_wave(steps[next]); ++next) {
-        if (is_placed[next]) continue;
-        const int64_t bytes = temporary_bytes(footprints[next].written);
-        if (bytes <= room && !footprints[next].conflicts_with(earlier)) {
+        if (is_placed[next] || !note(accesses[next])) continue;
+        if (const int64_t bytes = temporary_bytes(accesses[next]); bytes <= room) {
           room -= bytes;
           is_placed[next] = true;
           steps[next].joins_wave = true;
           order.push_back(next);
         }
-        earlier.add(footprints[next]);
       }
     }
     std::vector<Step> ordered;
@@ -76,6 +101,8 @@ class WaveFormer {
 
   const Plan& plan_;
   int64_t wave_bytes_;
+  int wave_ = 0;
+  std::vector<int> touched_in_, written_in_;  // For each storage, the last wave that noted such an access.
 };
 
 }  // namespace
@@ -100,8 +127,10 @@ void Footprint::add(const Footprint& other) {
   written.insert(other.written.begin(), other.written.end());
 }
 
-void form_waves(Plan& plan, const Tuning& tuning) {
-  if (tuning.wave_bytes > 0) WaveFormer(plan, tuning.wave_bytes).reorder_all(plan.steps);
+void form_waves(Plan& plan, const Tuning& tuning, int threads) {
+  // On a CPU, each worker lends a tenth of its cache.
+  const int64_t bytes = tuning.wave_bytes > 0 ? tuning.wave_bytes : tuning.chain_tile_bytes / 10 * (threads - 1);
+  if (bytes > 0) WaveFormer(plan, bytes).reorder_all(plan.steps);
 }
 
 }  // namespace canter::plan

@@ -17,6 +17,7 @@ enum Base : uint8_t { kAbsolute, kArena, kInterrupt, kFirstArgument };
 
 constexpr size_t kStackFrameBytes = 8192;
 constexpr int64_t kLargestSerialCopy = 128 << 10;
+constexpr size_t kLongestWave = 64;  // Steps. A longer one runs in parts.
 
 }  // namespace
 
@@ -32,9 +33,12 @@ class CpuExecutable::Run {
   void launch(const Launch& launch) const {
     if (observer_ == nullptr) [[likely]]
       return perform(launch);
-    const int64_t start = monotonic_ns();
-    perform(launch);
-    observer_->on_step(*launch.step, start, monotonic_ns());
+    // A profile has each step's own time, so its waves run a step at a time.
+    for (const Launch& each : launch.wave ? std::span<const Launch>(launch.wave->members) : std::span(&launch, 1)) {
+      const int64_t start = monotonic_ns();
+      perform(each);
+      observer_->on_step(*each.step, start, monotonic_ns());
+    }
   }
 
   uint32_t read_scalar(uint32_t address, int bytes) const {
@@ -51,10 +55,25 @@ class CpuExecutable::Run {
   void perform(const Launch& launch) const {
     void* const* pointers = pointers_ + launch.first_pointer;
     switch (launch.kind) {
+      case Launch::Kind::Nothing: return;
       case Launch::Kind::Serial: return launch.kernel(pointers, 0, launch.count, scratch_);
       case Launch::Kind::Parallel: return share_out(launch, pointers);
       case Launch::Kind::Copy: return copy(pointers[1], pointers[0], launch.count);
+      case Launch::Kind::Wave: return perform_together(*launch.wave);
     }
+  }
+
+  void perform_together(const Wave& wave) const {
+    for (const size_t member : wave.layout.alone) perform(wave.members[member]);
+    parallel_for(wave.layout.units, 1, [&](int64_t begin, int64_t end) {
+      std::byte* scratch = thread_scratch(scratch_bytes_);
+      for (const WaveLayout::Part& part : wave.layout.parts) {
+        const Launch& launch = wave.members[part.member];
+        const int64_t first = part.tasks_before(begin);
+        const int64_t limit = part.tasks_before(end);
+        if (first < limit) launch.kernel(pointers_ + launch.first_pointer, first, limit, scratch);
+      }
+    });
   }
 
   void share_out(const Launch& launch, void* const* pointers) const {
@@ -104,21 +123,33 @@ CpuExecutable::CpuExecutable(Device& device, Program program, const RoutineResol
   may_loop_ = control_flow_.has_loops() || has_native_loops;
 }
 
-void CpuExecutable::add_launch(std::vector<Launch>& launches, const Step& step, uint32_t first_pointer) const {
-  if (const auto* copy = std::get_if<CopyStep>(&step.action)) {
-    launches.push_back(
-        {.kind = Launch::Kind::Copy, .first_pointer = first_pointer, .count = copy->bytes, .step = &step});
-    return;
-  }
+CpuExecutable::Launch CpuExecutable::launch_for(const Step& step, uint32_t first_pointer) const {
+  if (const auto* copy = std::get_if<CopyStep>(&step.action))
+    return {.kind = Launch::Kind::Copy, .first_pointer = first_pointer, .count = copy->bytes, .step = &step};
   const auto& kernel = std::get<KernelStep>(step.action);
-  if (kernel.tasks <= 0) return;
+  if (kernel.tasks <= 0) return {.kind = Launch::Kind::Nothing, .step = &step};
   const bool is_serial = kernel.tasks <= std::max<int64_t>(kernel.grain, 1) || thread_count() == 1;
-  launches.push_back({.kind = is_serial ? Launch::Kind::Serial : Launch::Kind::Parallel,
-                      .first_pointer = first_pointer,
-                      .kernel = reinterpret_cast<KernelFunction>(code_.entry(kernel.code)),
-                      .count = kernel.tasks,
-                      .grain = kernel.grain,
-                      .step = &step});
+  return {.kind = is_serial ? Launch::Kind::Serial : Launch::Kind::Parallel,
+          .first_pointer = first_pointer,
+          .kernel = reinterpret_cast<KernelFunction>(code_.entry(kernel.code)),
+          .count = kernel.tasks,
+          .grain = kernel.grain,
+          .step = &step};
+}
+
+void CpuExecutable::add_launch(std::vector<Launch>& launches, const Step& step, uint32_t first_pointer) const {
+  const auto* kernel = std::get_if<KernelStep>(&step.action);
+  const bool has_room =
+      !launches.empty() && (!launches.back().wave || launches.back().wave->members.size() < kLongestWave);
+  if (kernel == nullptr || !kernel->joins_wave || !has_room || thread_count() == 1)
+    return launches.push_back(launch_for(step, first_pointer));
+
+  Launch& last = launches.back();
+  if (!last.wave) last = {.kind = Launch::Kind::Wave, .wave = std::make_shared<Wave>(Wave{{last}})};
+  last.wave->members.push_back(launch_for(step, first_pointer));
+  std::vector<const KernelStep*> kernels;
+  for (const Launch& member : last.wave->members) kernels.push_back(std::get_if<KernelStep>(&member.step->action));
+  last.wave->layout = lay_out_wave(kernels, thread_count());
 }
 
 CpuExecutable::Pointer CpuExecutable::resolve(const Address& address) const {

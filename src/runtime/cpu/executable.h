@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "runtime/cpu/loader.h"
+#include "runtime/cpu/wave.h"
 #include "runtime/device/control_flow.h"
 #include "runtime/device/device.h"
 #include "runtime/device/memory.h"
@@ -20,9 +21,11 @@ class CpuExecutable final : public Executable {
  private:
   class Run;
 
-  // A kernel or a copy, whose addresses are in the run's table from `first_pointer` on.
+  struct Wave;
+
+  // A kernel, a copy or a wave of them. Its addresses are in the run's table from `first_pointer` on.
   struct Launch {
-    enum class Kind : uint8_t { Serial, Parallel, Copy };
+    enum class Kind : uint8_t { Nothing, Serial, Parallel, Copy, Wave };
 
     Kind kind = Kind::Serial;
     uint32_t first_pointer = 0;
@@ -30,6 +33,12 @@ class CpuExecutable final : public Executable {
     int64_t count = 0;  // Tasks, or bytes to copy.
     int64_t grain = 1;
     const Step* step = nullptr;
+    std::shared_ptr<Wave> wave;
+  };
+
+  struct Wave {
+    std::vector<Launch> members;
+    WaveLayout layout;
   };
 
   // An offset from one of the run's bases: null, the arena, the interrupt flag, the arguments, the results and what
@@ -41,6 +50,7 @@ class CpuExecutable final : public Executable {
 
   Event submit(std::span<const Handle> buffers, const Prepared* prepared, StepObserver* observer) const override;
   const Prepared& prepared_from_constants() const;
+  Launch launch_for(const Step& step, uint32_t first_pointer) const;
   void add_launch(std::vector<Launch>& launches, const Step& step, uint32_t first_pointer) const;
   Pointer resolve(const Address& address) const;
 
