@@ -9,11 +9,12 @@ if TYPE_CHECKING:
     from canter._deploy.exporter import Exporter
     from canter._deploy.loaded import load
     from canter._native import Error
+    from canter._text.model import LanguageModel
 
-__all__ = ["Error", "Exporter", "library_path", "load"]
+__all__ = ["Error", "Exporter", "LanguageModel", "library_path", "load"]
 
 # The command imports this package too, and should not wait for NumPy.
-_HOMES = {"Error": "_native", "Exporter": "_deploy.exporter", "load": "_deploy.loaded"}
+_HOMES = {"Error": "_native", "Exporter": "_deploy.exporter", "LanguageModel": "_text.model", "load": "_deploy.loaded"}
 
 
 def __getattr__(name: str) -> object:

@@ -1,6 +1,8 @@
 """These tests run PyTorch on Canter, with eager PyTorch as the reference. `./dev test --all` runs them."""
 
+import functools
 import os
+import re
 
 import pytest
 import torch
@@ -29,3 +31,43 @@ def programs(monkeypatch):
 
     monkeypatch.setattr(_native, "Executable", record)
     return texts
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A small Llama in several shards, with a short context."""
+    from language_models import edit_json, save_tokenizer
+    from small_models import causal
+
+    causal("llama").save_pretrained(tmp_path / "model", max_shard_size="100KB")
+    edit_json(tmp_path / "model/config.json", max_position_embeddings=100)
+    save_tokenizer(tmp_path / "model")
+    return tmp_path / "model"
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs one of the commands for language models in this process."""
+    from canter._text.command import main
+
+    def run(name, *arguments, status=0):
+        capsys.readouterr()
+        assert main(name, [*map(str, arguments)]) == status
+        return capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def generate(command):
+    return functools.partial(command, "generate")
+
+
+@pytest.fixture
+def refused(generate):
+    def run(pattern, *arguments):
+        output = generate(*arguments, status=1)
+        assert not output.out
+        assert re.fullmatch(rf"error: .*{pattern}.*\n", output.err)
+
+    return run

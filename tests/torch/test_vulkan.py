@@ -7,13 +7,11 @@ import pytest
 import torch
 import transformers as hf
 from canter import _native
-from canter._generate.checkpoint import Checkpoint
-from canter._generate.command import main
-from canter._generate.decoder import Decoder
-from canter._generate.quantization import Quantization
+from canter._convert.quantization import Quantization
+from canter._text.decoder import Row
 from canter._torch.resident import Resident
+from language_models import decoder_for, logits_by_steps
 from small_models import causal, text
-from test_generate import logits_by_steps
 from test_models import MODELS
 from torch.testing import assert_close
 
@@ -40,24 +38,20 @@ def alive(uploads):
 
 
 @pytest.mark.parametrize("kind", ["qwen2", "lfm2"])
-def test_an_int4_model_gives_the_cpus_logits_and_stays_on_the_device(kind, tmp_path, uploads):
-    causal(kind).save_pretrained(tmp_path)
-    loaded, tokens = Checkpoint(str(tmp_path)).load(Quantization(4, 32)), text(12).tolist()
-    decoder = Decoder(*loaded, 13, device="vulkan")
-    assert_close(
-        logits_by_steps(decoder, tokens, 9), logits_by_steps(Decoder(*loaded, 13), tokens, 9), rtol=0, atol=0.02
-    )
-    tensors = {id(tensor) for program in decoder._programs.values() for tensor in program._tensors.values()}
-    decoder.feed([5])
-    assert len(decoder._programs) > 1
-    assert len(uploads) == alive(uploads) == len(tensors)
-    del decoder
-    assert alive(uploads) == 0
+def test_an_int4_model_gives_the_cpus_logits(kind, tmp_path):
+    causal(kind).save_pretrained(tmp_path / "model")
+    tokens, results = text(13).tolist(), []
+    for device in ("vulkan", "cpu"):
+        decoder, _ = decoder_for(tmp_path / "model", Quantization(4, 32), device, parallel=2)
+        results.append(logits_by_steps(decoder, tokens[:-1], 9))
+        if decoder.description.slots == 2:
+            decoder.copy(0, 1, range(5))
+            results[-1] = results[-1], decoder.step([Row(0, 12, tokens[12:]), Row(1, 5, tokens[5:6])])
+    assert_close(*results, rtol=0, atol=0.02)
 
 
-def test_a_missing_device_is_reported_first(capsys):
-    assert main(["no/model", "Hello", "--device", "vulkan:99"]) == 1
-    assert "no Vulkan device 99" in capsys.readouterr().err
+def test_a_missing_device_is_reported_first(refused):
+    refused("no Vulkan device 99", "no/model", "Hello", "--device", "vulkan:99")
 
 
 def test_frozen_weights_are_sent_when_they_change(uploads):

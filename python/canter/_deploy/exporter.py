@@ -1,20 +1,16 @@
 """canter.Exporter: functions and the state that they share, compiled into one file."""
 
-import ctypes
-import json
 import os
 import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from canter import _native
+from canter._deploy.manifest import write_file
 from canter._deploy.pieces import Leaf, Lowered
 from canter._native import Error
 
 if TYPE_CHECKING:
     from canter._deploy.from_jax import SharedTree
-
-_FROM_CALLER = -1
 
 
 def _is_torch(function: object, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
@@ -84,33 +80,18 @@ class Exporter:
             raise Error("there is nothing to export; add a function first")
         if threads is not None and not 1 <= threads <= 1024:
             raise Error(f"threads is {threads}; it must be from 1 to 1024")
-        numbers = {leaf: number for number, leaf in enumerate(self._leaves.values())}
-        texts = [lowered.text.encode() for _, lowered in self._functions]
-        manifest = {
-            "targets": _listed(targets),
-            "cpus": _listed(cpus),
-            "gpus": _listed(gpus),
-            "threads": threads or 0,
-            "int8_activations": bool(int8_activations),
-            "half_products": bool(half_products),
-            "variables": [
-                {"name": it.name, **it.spec._asdict(), "mutable": it.mutable, "address": it.address} for it in numbers
-            ],
-            "functions": [
-                {
-                    "name": name,
-                    "address": ctypes.cast(ctypes.c_char_p(text), ctypes.c_void_p).value,
-                    "size": len(text),
-                    "parameters": [("", numbers[leaf]) for leaf in it.reads]
-                    + [(parameter, _FROM_CALLER) for parameter in it.parameter_names],
-                    "results": [("", _FROM_CALLER)] * it.result_count + [("", numbers[leaf]) for leaf in it.writes],
-                    "structure": it.structure,
-                    "shapes": it.shapes,
-                }
-                for (name, it), text in zip(self._functions, texts, strict=True)
-            ],
-        }
-        _native.export(json.dumps(manifest), path, weights)
+        write_file(
+            path,
+            self._leaves.values(),
+            self._functions,
+            weights,
+            targets=_listed(targets),
+            cpus=_listed(cpus),
+            gpus=_listed(gpus),
+            threads=threads or 0,
+            int8_activations=bool(int8_activations),
+            half_products=bool(half_products),
+        )
 
     def _add_tree(self, name: str, value: Any, mutable: bool) -> "SharedTree":
         from canter._deploy.from_jax import SharedTree

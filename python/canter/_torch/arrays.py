@@ -166,6 +166,13 @@ def read_block(x: Value, axis: int, start: Operand, length: int) -> Value:
     return x.builder.op("dynamic_slice", [x, *_starts(x, axis, start)], shape, x.dtype, f"slice_sizes = {ints(shape)}")
 
 
+def read_blocks(x: Value, axis: int, starts: Value, length: int) -> Value:
+    """A block for each of a list of starts, along a new first axis."""
+    sizes = replaced(x.shape, axis, length)
+    fields = {"offset_dims": range(1, x.rank + 1), "start_index_map": (axis,)}
+    return _gather(x, stack_last([starts.to(index_type(x.size))]), (starts.size, *sizes), sizes, fields)
+
+
 def write_block(x: Value, axis: int, start: Operand, block: Value) -> Value:
     return x.builder.op("dynamic_update_slice", [x, block, *_starts(x, axis, start)], *x.type)
 

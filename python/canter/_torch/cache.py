@@ -1,6 +1,6 @@
 """Keeps lowered graphs in Canter's disk cache, beside the compiled programs.
 
-The folder and its settings are those of src/abi/program_cache.cpp, which also removes the entries that are used least.
+src/abi/program_cache.cpp removes the entries that are used least.
 """
 
 import contextlib
@@ -9,29 +9,19 @@ import hashlib
 import os
 import pickle
 import sys
-import tempfile
 import zlib
 from pathlib import Path
 
 import torch
 
+from canter._cache import cache_folder, capacity, write_whole
 from canter._torch.lowered import Lowered
 
 SUFFIX = ".canter-program.torch"  # Trimming looks for the first part.
-DEFAULT_MEGABYTES = 256
 
 
 def _folder() -> Path | None:
-    root, home = os.environ.get("XDG_CACHE_HOME", ""), os.environ.get("HOME")
-    default = f"{root}/canter" if root.startswith("/") else home and f"{home}/.cache/canter"
-    folder = os.environ.get("CANTER_CACHE_DIR") or default
-    return Path(folder) if folder and _capacity() and not os.environ.get("CANTER_DUMP") else None
-
-
-def _capacity() -> int:
-    """In bytes. The compiler reports a setting that is not a number."""
-    megabytes = os.environ.get("CANTER_CACHE_MB") or str(DEFAULT_MEGABYTES)
-    return int(megabytes) << 20 if megabytes.isdecimal() else 0
+    return None if os.environ.get("CANTER_DUMP") else cache_folder()
 
 
 @functools.cache
@@ -59,14 +49,8 @@ def find(key: str) -> Lowered | None:
 
 def store(key: str, lowered: Lowered) -> None:
     """The entry appears whole or not at all. A folder that cannot be written is no error."""
-    if not (folder := _folder()) or len(data := zlib.compress(pickle.dumps(lowered), 1)) > _capacity() // 16:
+    if not (folder := _folder()) or len(data := zlib.compress(pickle.dumps(lowered), 1)) > capacity() // 16:
         return
     with contextlib.suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # Entries are code, so nobody else may write them.
-        handle, draft = tempfile.mkstemp(prefix=key, dir=folder)
-        try:
-            with os.fdopen(handle, "wb") as file:
-                file.write(data)
-            Path(draft).replace(folder / key)
-        finally:
-            Path(draft).unlink(missing_ok=True)
+        write_whole(folder / key, data)

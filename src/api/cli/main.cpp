@@ -95,8 +95,14 @@ int dispatch(int argc, char** argv) {
   CLI::App* doctor_command = app.add_subcommand("doctor", "Check this machine and this installation");
   CLI::App* devices_command = app.add_subcommand("devices", "List the devices that --device can name");
   CLI::App* path_command = app.add_subcommand("plugin-path", "Print the path of the PJRT plugin");
-  CLI::App* generate_command =
-      app.add_subcommand("generate", "Generate text with a language model (needs canter[torch])")->allow_extras();
+  const std::array python_commands = {
+      app.add_subcommand("generate", "Generate text with a language model"),
+      app.add_subcommand("chat", "Hold a conversation with a language model"),
+      app.add_subcommand("serve", "Serve a language model by OpenAI's API"),
+      app.add_subcommand("export", "Convert a language model to one file"),
+      app.add_subcommand("cache", "List or clear the converted language models"),
+  };
+  for (CLI::App* command : python_commands) command->allow_extras();
 
   try {
     app.parse(argc, argv);
@@ -112,8 +118,11 @@ int dispatch(int argc, char** argv) {
   if (*doctor_command) return doctor();
   if (*devices_command) return list_devices();
   if (*path_command) return print_plugin_path();
-  if (*generate_command)
-    fail(ErrorKind::Unsupported, "generate is part of the Python package: pip install 'canter[torch]'");
+  for (const CLI::App* command : python_commands) {
+    if (*command)
+      fail(ErrorKind::Unsupported, "{} is part of the Python package: pip install 'canter[torch]'",
+           command->get_name());
+  }
   std::fputs(app.help().c_str(), stderr);
   return kUsage;
 }

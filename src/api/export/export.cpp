@@ -33,13 +33,15 @@ std::vector<bundle::Port> read_ports(const Json& list) {
 }
 
 void export_program(const Json& manifest, const std::string& path, const char* weights) {
-  Options options = {.cpus = manifest.at("cpus"),
-                     .gpus = manifest.at("gpus"),
-                     .threads = manifest.at("threads"),
+  const std::vector<std::string> none;
+  Options options = {.cpus = manifest.value("cpus", none),
+                     .gpus = manifest.value("gpus", none),
+                     .threads = manifest.value("threads", 0),
                      .int8_activations = manifest.at("int8_activations"),
                      .half_products = manifest.at("half_products"),
                      .output = path,
                      .targets = manifest.at("targets")};
+  options.device = &runtime::open_device(manifest.value("device", "cpu"));
   bundle::Bundle bundle = start_bundle(options);
   for (const Json& variable : manifest.at("variables")) bundle.variables.push_back(read_variable(variable));
   for (const Json& function : manifest.at("functions")) {

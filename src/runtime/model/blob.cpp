@@ -13,7 +13,7 @@ namespace {
 constexpr size_t kSmallestMapped = size_t{64} << 10;
 
 std::shared_ptr<std::byte> zero_pages(size_t size) {
-  std::byte* start = os::map_pages(size);
+  std::byte* start = os::map_sparse_pages(size);
   if (start == nullptr) fail(ErrorKind::Exhausted, "cannot map {} bytes: {}", size, std::strerror(errno));
   return {start, [size](std::byte* pages) { os::unmap(pages, size); }};
 }

@@ -16,6 +16,13 @@ constexpr size_t kHugePage = size_t{2} << 20;
 size_t page_bytes() { return sysconf(_SC_PAGESIZE); }
 
 // Only the huge pages that lie wholly inside are asked for, so none is wasted.
+std::byte* map_sparse_pages(size_t size) {
+  void* mapping = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return nullptr;
+  madvise(mapping, size, MADV_NOHUGEPAGE);
+  return static_cast<std::byte*>(mapping);
+}
+
 std::byte* map_pages(size_t size) {
   const size_t slack = size >= kHugePage ? kHugePage : 0;
   size = (size + page_bytes() - 1) / page_bytes() * page_bytes();

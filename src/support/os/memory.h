@@ -9,6 +9,8 @@ size_t page_bytes();
 
 // Zeroed pages, each made when it is first touched, or null with errno set. Large blocks get huge pages.
 std::byte* map_pages(size_t size);
+// The same with no huge pages, for a block of which only scattered parts may ever be touched.
+std::byte* map_sparse_pages(size_t size);
 void unmap(void* start, size_t size);
 
 // Turns pages that hold machine code from writable to executable. Returns false, with errno set, if that is forbidden.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from canter._generate.errors import GenerateError
+from canter._text.errors import GenerateError
 
 
 def _kilobytes(file: str, field: str) -> int:

@@ -4,11 +4,13 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+from transformers.pytorch_utils import Conv1D
 
 from canter import _native
-from canter._generate.weights import Quantized
+from canter._convert.weights import Quantized
 from canter._torch.arrays import reduce
 from canter._torch.hlo import Builder, Type, Value
 
@@ -29,21 +31,39 @@ class Quantization:
         shape = tuple(shape)
         width = shape[0 if transposed else -1]
         groups = (math.prod(shape) // width, width // self.group)
-        levels = torch.empty(*groups, self.group * self.bits // 8, dtype=torch.uint8 if self.bits == 4 else torch.int8)
-        tables = [torch.empty(*groups, 1, dtype=torch.float16) for _ in range(2 if self.bits == 4 else 1)]
-        return Quantized(shape, transposed, [levels, *tables])
+        codes = torch.empty(*groups, self.group * self.bits // 8, dtype=torch.uint8 if self.bits == 4 else torch.int8)
+        scales = torch.empty(*groups, 1, dtype=torch.float16)
+        return Quantized(shape, codes, (scales,), torch.empty_like(scales) if self.bits == 4 else 0, (), transposed)
 
     def apply(self, tensor: torch.Tensor, transposed: bool) -> Quantized:
         weight = self.allocate(tensor.shape, transposed)
         rows = tensor.T if transposed else tensor.flatten(0, -2)
+        results = [x for x in (weight.codes, *weight.scales, weight.zero) if isinstance(x, torch.Tensor)]
         count = -(-rows.numel() // BLOCK)
-        for block, *parts in zip(*(x.chunk(count) for x in (rows, *weight.parts)), strict=True):
+        for block, *parts in zip(*(x.chunk(count) for x in (rows, *results)), strict=True):
             block = block.contiguous()
             groups = Type((len(block), rows.shape[1] // self.group, self.group), block.dtype)
             _compiled(_to_int4 if self.bits == 4 else _to_int8, groups)(
                 [block.data_ptr()], [x.data_ptr() for x in parts]
             )
         return weight
+
+
+def matrices(model: Any, quantization: Quantization | None) -> dict[str, tuple[Quantization, bool]]:
+    """By name, how each weight is to be quantised, and whether it is stored as [in, out]."""
+    if quantization is None:
+        return {}
+    owners = {id(weight): module for module in model.modules() for weight in module.parameters(recurse=False)}
+    ends = [module.weight for module in (model.get_output_embeddings(), model.get_input_embeddings())]
+    found = {}
+    for name, weight in model.named_parameters():
+        owner = owners[id(weight)]
+        is_matrix = weight.ndim == 2 and isinstance(owner, torch.nn.Linear | Conv1D)
+        if weight is ends[0]:  # At 4 bits, the layer that makes the logits ruins some models.
+            found[name] = Quantization(8, quantization.group), False
+        elif is_matrix or weight is ends[1] or (weight.ndim == 3 and "expert" in name):
+            found[name] = quantization, isinstance(owner, Conv1D)
+    return found
 
 
 @functools.cache
