@@ -66,7 +66,9 @@ def test_equal_layers_compile_once(plan):
 
     result = plan(network, normal(64, 64), [normal(64, 64)] * 10)
     assert result.kernels == 20
-    assert sorted(result.procedures) == ["multiply", "multiply_tiles", "tanh"]
+    # Some CPUs have a second microkernel, for the last few rows.
+    assert sorted(name for name in result.procedures if name != "multiply_tiles") == ["multiply", "tanh"]
+    assert result.procedures.count("multiply_tiles") <= 2
 
 
 def test_a_donated_cache_is_updated_in_place(plan):

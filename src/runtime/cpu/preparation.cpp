@@ -114,7 +114,9 @@ class Preparer {
       }
     });
     for (size_t i = results_.size(); i-- > 0;) {
-      if (last_reader_[i] == kNobody || (results_[i] = live_results().find(keys_[i]))) continue;
+      if (last_reader_[i] == kNobody) continue;
+      results_[i] = live_results().find(keys_[i]);
+      if (results_[i]) continue;
       for (const Address& address : kernel(i).arguments) {
         if (is_earlier(address, i)) last_reader_[address.index] = std::max(last_reader_[address.index], i);
       }

@@ -149,13 +149,12 @@ class Winograd {
   // A view of the products that are term number `term` of the two results along `dimension`.
   Value term_of(Value products, int64_t dimension, int64_t term) {
     Ints start(6, 0);
-    Ints limit = products.shape();
     Ints strides(6, 1);
     Ints shape = products.shape();
     shape[dimension] = 2;
     if (term == 0) {
       strides[dimension] = 3;
-      return builder_.slice(products, start, limit, strides);
+      return builder_.slice(products, start, products.shape(), strides);
     }
     return builder_.broadcast(builder_.slice_along(products, dimension, term, term + 1), shape, sequence(6));
   }
