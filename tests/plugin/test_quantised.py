@@ -16,7 +16,7 @@ needs_int8 = pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86
 def whole_bytes(*shape):
     """Activations that rounding to int8 does not change."""
     x = np.random.default_rng(shape).integers(-127, 128, shape).astype(np.float32)
-    x[..., 5::32] = 127
+    x[..., 5::16] = 127
     return x
 
 
@@ -42,7 +42,7 @@ def test_agrees_and_never_builds_the_weights(name, rows, cpu, monkeypatch):
 
 @needs_int8
 @pytest.mark.parametrize("cpu", cpus())
-@pytest.mark.parametrize("rows", [2, 131])
+@pytest.mark.parametrize("rows", [2, 5, 131])
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_int8_loses_only_the_activations_bits(name, rows, cpu, monkeypatch, int8):
     monkeypatch.setenv("CANTER_CPU", cpu)
@@ -61,6 +61,26 @@ def test_int8_is_an_option_with_a_small_error(rows, monkeypatch):
     [exact] = run_on("canter", jax.jit(fresh(spelling.multiply)), *arguments)
     monkeypatch.setenv("CANTER_INT8_ACTIVATIONS", "1")
     [rounded] = run_on("canter", jax.jit(fresh(spelling.multiply)), *arguments)
+    assert 1e-3 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 1e-2
+
+
+@needs_int8
+@pytest.mark.parametrize("cpu", cpus())
+@pytest.mark.parametrize("rows", [3, 40])
+@pytest.mark.parametrize("group", [16, 32])
+@pytest.mark.parametrize(
+    ("dtype", "zero"), [(np.int8, 0), (np.uint8, 128), (np.uint8, 3), (jnp.uint4, 0), (jnp.uint4, 8)]
+)
+def test_int8_takes_any_codes_in_small_groups(dtype, zero, group, rows, cpu, monkeypatch, int8):
+    monkeypatch.setenv("CANTER_CPU", cpu)
+    weights = codes(dtype, OUTPUTS, INPUTS // group, group), normal(OUTPUTS, INPUTS // group, 1)
+
+    def multiply(x, q, scale):
+        return x @ ((q.astype(jnp.float32) - zero) * scale).reshape(len(q), -1).T
+
+    assert_agrees(multiply, whole_bytes(rows, INPUTS), *weights, tolerance=1e-5)
+    x = normal(rows, INPUTS)
+    [rounded], [exact] = (run_on(name, jax.jit(multiply), x, *weights) for name in ("canter", "cpu"))
     assert 1e-3 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 1e-2
 
 

@@ -19,6 +19,7 @@ using kernel::Substitution;
 constexpr int kWordNibbles = 8;
 constexpr int64_t kFewestColumns = 64;  // To pay for the first step.
 constexpr int64_t kFewestSteps = 128;
+constexpr int64_t kFewestPanelRows = 3;  // To pay for transposing the weights.
 constexpr int kCostliestCore = 6;  // If each group has its own. A costlier one does better as a table for each group.
 
 Expr sum_over(Expr var, Expr init, Expr term) {
@@ -37,18 +38,25 @@ class Splitter {
         lines_(concatenated(product_.batches, product_.rows)) {}
 
   std::optional<QuantisedSteps> split() {
-    const bool is_gemv = count(product_.rows) <= kernel::kUnrolledPoints;
-    // A GEMV of bytes already waits for memory.
-    if (is_gemv && bits_ == 8) return std::nullopt;
-    if (const auto weights = target_.int8_activations && bits_ <= target_.dot_code_bits() ? find_block_weights(product_)
-                                                                                          : std::nullopt) {
-      if (!is_gemv) return gemm_in_integers(*weights);
-      if (product_.whole_word(weights->word)) return gemv_in_integers(*weights);
+    const int64_t rows = count(product_.rows);
+    const bool is_gemv = rows <= kernel::kUnrolledPoints;
+    if (const std::optional<BlockWeights> weights = block_weights()) {
+      const bool has_words = static_cast<bool>(product_.whole_word(weights->word));
+      if (!is_gemv || (has_words && rows >= kFewestPanelRows)) return gemm_in_integers(*weights);
+      if (has_words && bits_ == 4) return gemv_in_integers(*weights);
     }
-    return is_gemv ? gemv_in_floats() : std::nullopt;
+    // A GEMV of bytes already waits for memory.
+    return is_gemv && bits_ == 4 ? gemv_in_floats() : std::nullopt;
   }
 
  private:
+  // Blocks are halved for weights whose scales are that fine.
+  std::optional<BlockWeights> block_weights() const {
+    if (!target_.int8_activations || target_.dot_code_bits() == 0) return std::nullopt;
+    const std::optional<BlockWeights> weights = find_block_weights(product_);
+    return weights ? weights : find_block_weights(product_, kernel::kBlockSteps / 2);
+  }
+
   static Exprs concatenated(Exprs first, const Exprs& second) {
     first.insert(first.end(), second.begin(), second.end());
     return first;
@@ -114,13 +122,16 @@ class Splitter {
   // A block of activations as bytes in two halves. Nibbles come out of a word as its even ones and its odd ones, so
   // for them the halves hold the even steps and the odd steps.
   struct RoundedBlock {
-    Expr half, place;  // Variables.
-    Expr byte, scale, sum;
+    Expr half, place;       // Variables.
+    Expr byte, scale, sum;  // The sum is that of the bytes, as a float.
   };
 
-  RoundedBlock round_block(Expr block) const {
-    auto activation = [&](Expr offset) { return product_.at_step(block * kBlockSteps + offset)(product_.activation); };
-    const Expr any = pool_.fresh_var(kBlockSteps);
+  RoundedBlock round_block(const BlockWeights& weights) const {
+    const int64_t steps = weights.block_steps;
+    auto activation = [&](Expr offset) {
+      return product_.at_step(weights.block * steps + offset)(product_.activation);
+    };
+    const Expr any = pool_.fresh_var(steps);
     const Expr zero = pool_.real(Scalar::F32, 0);
     const Expr largest =
         result(kernel::reduce(Kind::Max, {any}, {zero}, {unary(Kind::Abs, activation(any))}), 0, Scalar::F32);
@@ -129,51 +140,56 @@ class Splitter {
       const Expr x = unary(Kind::RoundEven, activation(offset) * inverse);
       return select(is_nan(x), zero, x);  // The scale then carries the NaN or the infinity.
     };
-    RoundedBlock result{.half = pool_.fresh_var(2), .place = pool_.fresh_var(kBlockSteps / 2)};
-    const Expr offset = bits_ == 4 ? result.place * 2 + result.half : result.half * (kBlockSteps / 2) + result.place;
-    const Expr each = pool_.fresh_var(kBlockSteps);
+    RoundedBlock result{.half = pool_.fresh_var(2), .place = pool_.fresh_var(steps / 2)};
+    const Expr offset = bits_ == 4 ? result.place * 2 + result.half : result.half * (steps / 2) + result.place;
+    const Expr each = pool_.fresh_var(steps);
     result.byte = cast(cast(rounded(offset), Scalar::I32), Scalar::I8);
     result.scale = largest * zero.like(1.0 / 127);
-    result.sum = sum_over(each, zero, rounded(each)) * result.scale;
+    result.sum = sum_over(each, zero, rounded(each));
     return result;
   }
 
   // A line has a plane of words for each half, then the blocks' scales, then a quarter of each block's sum.
   QuantisedSteps gemv_in_integers(const BlockWeights& weights) {
-    constexpr int kBlockWords = kBlockSteps / kWordNibbles;
+    const int64_t block_words = weights.block_steps / kWordNibbles;
     const int64_t words = weights.word.extent();
     const int64_t pitch = kernel::round_up(2 * words + 2 * weights.block.extent(), 16);
     const int64_t size = count(lines_) * pitch;
     const Expr line = position_among(lines_) * pitch;
     const Expr scale_place = line + weights.block + 2 * words;
     const Expr sum_place = scale_place + weights.block.extent();
-    const RoundedBlock rounded = round_block(weights.block);
+    const RoundedBlock rounded = round_block(weights);
     Kernel prepare = preparation(
         {weights.block, rounded.half, rounded.place},
-        {store((line + rounded.half * words + weights.block * kBlockWords) * 4 + rounded.place, rounded.byte),
-         store(scale_place, rounded.scale), store(sum_place, rounded.sum * rounded.sum.like(1.0 / kBlockWords))});
+        {store((line + rounded.half * words + weights.block * block_words) * 4 + rounded.place, rounded.byte),
+         store(scale_place, rounded.scale),
+         store(sum_place, rounded.sum * rounded.scale * rounded.sum.like(1.0 / static_cast<double>(block_words)))});
 
     auto bytes = [&](int half) { return load(shared_, Scalar::I32, size, line + weights.word + half * words); };
     auto number = [&](Expr place) { return load(shared_, Scalar::F32, size, place); };
-    const Expr whole = make(Kind::SumQuads, Scalar::I32,
-                            {weights.codes & 0x0F0F0F0F, bytes(0), (weights.codes >> 4) & 0x0F0F0F0F, bytes(1)}, bits_);
+    const Expr whole =
+        make(Kind::SumQuads, Scalar::I32,
+             {weights.codes & kLowNibbles, bytes(0), (weights.codes >> 4) & kLowNibbles, bytes(1)}, bits_);
     const Expr term =
         mul_add(cast(whole, Scalar::F32) * number(scale_place), weights.scale, weights.offset * number(sum_place));
     return {std::move(prepare),
-            summing(weights.word, Substitution(weights.block, floor_div(weights.word, kBlockWords))(term)), size * 4};
+            summing(weights.word, Substitution(weights.block, floor_div(weights.word, block_words))(term)), size * 4};
   }
 
   QuantisedSteps gemm_in_integers(const BlockWeights& weights) const {
-    const Expr record =
-        position_among(concatenated(concatenated(product_.batches, {weights.block}), product_.rows)) * kRecordWords;
-    const RoundedBlock rounded = round_block(weights.block);
+    const Record record(weights.block_steps);
+    const Expr start =
+        position_among(concatenated(concatenated(product_.batches, {weights.block}), product_.rows)) * record.size;
+    const RoundedBlock rounded = round_block(weights);
+    const std::optional<int> zero = weights.zero_point();
+    const Expr sum = zero ? cast(rounded.sum, Scalar::I32) * -*zero : rounded.sum * rounded.scale;
     return {preparation({weights.block, rounded.half, rounded.place},
-                        {store(record * 4 + rounded.half * (kBlockSteps / 2) + rounded.place, rounded.byte),
-                         store(record + kRecordScale, rounded.scale), store(record + kRecordSum, rounded.sum)}),
+                        {store(start * 4 + rounded.half * rounded.place.extent() + rounded.place, rounded.byte),
+                         store(start + record.scale, rounded.scale), store(start + record.sum, sum)}),
             [kernel = kernel_, product = product_, weights, &target = target_] {
               return schedule_blocks(kernel, product, weights, target);
             },
-            (record->hi + kRecordWords) * 4};
+            (start->hi + record.size) * 4};
   }
 
   Kernel kernel_;

@@ -19,16 +19,25 @@ struct QuantisedSteps {
 };
 
 // Nothing if the kernel is no such product, or does as well as it is. With the target's `int8_activations`, the first
-// step may round the activations, in blocks of kBlockSteps that each have a scale.
+// step may round the activations, in blocks that each have a scale.
 std::optional<QuantisedSteps> split_quantised_product(const kernel::Kernel& kernel, const Target& target);
 
 // The rest joins quantised.cpp to quantised_blocks.cpp.
 
 using kernel::BlockWeights;
-using kernel::kBlockSteps;
 
-// For each batch, block and row, the shared buffer of a wide product has a record of words.
-enum RecordWord : uint8_t { kRecordScale = kBlockSteps / 4, kRecordSum, kRecordWords };
+constexpr int64_t kLowNibbles = 0x0F0F0F0F;  // Of a word.
+
+// For each batch, block and row, the shared buffer of a wide product has a record. These are its places, in words.
+struct Record {
+  explicit Record(int64_t block_steps) : quads(block_steps / 4) {}
+
+  int64_t quads;  // The rounded activations come first.
+  int64_t scale = quads;
+  // Their sum times the scale. If the weights have one zero point, it is instead the I32 that corrects for that.
+  int64_t sum = quads + 1;
+  int64_t size = quads + 2;
+};
 
 Procedure schedule_blocks(const kernel::Kernel& kernel, const kernel::QuantisedProduct& product,
                           const BlockWeights& weights, const Target& target);

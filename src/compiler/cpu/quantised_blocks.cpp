@@ -4,7 +4,7 @@
 //     pack the panel's codes, scales and offsets
 //     for each slab of rows:
 //       microkernel: for each block of weights, held in registers:
-//         for each row:  accumulators[row] += scales * dot(activations, codes)
+//         for each row:  accumulators[row] += scales * dot(activations, codes)    // And prefetch the next codes.
 //       run the epilogue on the slab
 #include <algorithm>
 
@@ -25,10 +25,13 @@ using kernel::Substitution;
 
 constexpr int64_t kPitch = 32;      // Columns in a panel.
 constexpr int64_t kSlabRows = 128;  // Their accumulators stay in the first-level cache.
-constexpr int kQuads = kBlockSteps / 4;
+constexpr int64_t kLineBytes = 64;
 
-enum BlockArgument : uint8_t { kCodes, kScales, kOffsets, kBlockTotals, kRecords, kSizes, kBlockArguments };
-enum SizeField : uint8_t { kBlockCount, kRowCount, kSizeFields };
+enum BlockArgument : uint8_t { kCodes, kScales, kOffsets, kBlockTotals, kRecords, kSizes, kNextCodes, kBlockArguments };
+enum SizeField : uint8_t { kBlockCount, kRowCount, kRowsInSlab, kPrefetchStep, kSizeFields };
+
+// Across the weights that the microkernel holds in registers.
+int block_vectors(const Target& target) { return target.cpu.registers / 16; }
 
 class BlockBuilder {
  public:
@@ -44,38 +47,46 @@ class BlockBuilder {
         rows_(product(extents_of(found.rows))) {}
 
   Procedure build(const BlockWeights& weights) && {
-    const Expr task = cut_tasks();
+    const Record record(weights.block_steps);
+    const Expr task = cut_tasks(weights.block.extent() * record.size * 4);
     Block body;
-    const int codes = pack(bitcast(weights.codes, Scalar::F32), weights.word, body);
-    const int scales = pack(weights.scale, weights.block, body);
-    const int offsets = pack(weights.offset, weights.block, body);
+    const Lookahead ahead = look_ahead(weights);
+    const bool has_offsets = !weights.zero_point();
+    const int codes = pack(bitcast(weights.codes, Scalar::F32), weights.word, /*prefetches=*/ahead.step == 0, body);
+    const int scales = pack(weights.scale, weights.block, /*prefetches=*/true, body);
+    const int offsets = has_offsets ? pack(weights.offset, weights.block, /*prefetches=*/true, body) : scales;
     const int sizes = procedure_.add_scratch(kSizeFields * int64_t{8});
     auto size = [&](SizeField field, int64_t value) {
       return kernel::Store{sizes, pool_.index(field), pool_.constant(Scalar::I64, value), pool_.boolean(true)};
     };
-    body.push_back({.stores = {size(kBlockCount, weights.block.extent()), size(kRowCount, rows_)}});
+    body.push_back({.stores = {size(kBlockCount, weights.block.extent()), size(kRowCount, rows_),
+                               size(kRowsInSlab, slab_rows_), size(kPrefetchStep, ahead.step)}});
 
-    const int64_t slab_rows = ceil_div(task_rows_, ceil_div(task_rows_, kSlabRows));
-    const int accumulators = procedure_.add_scratch(slab_rows * kPitch * 4);
-    const Expr slab = loop_var(pool_, ceil_div(task_rows_, slab_rows));
-    const Expr first = first_row_ + slab * slab_rows;
+    const int accumulators = procedure_.add_scratch(slab_rows_ * kPitch * 4);
+    const Expr slab = loop_var(pool_, ceil_div(task_rows_, slab_rows_));
+    const Expr first = first_row_ + slab * slab_rows_;
     const Expr count =
-        kernel::clamp_index(kernel::min_index(-first_row_ + rows_, task_rows_) - slab * slab_rows, 0, slab_rows);
+        kernel::clamp_index(kernel::min_index(-first_row_ + rows_, task_rows_) - slab * slab_rows_, 0, slab_rows_);
     const Expr batch = localize({}, {})(kernel::flatten(pool_, product_.batches, extents_of(product_.batches)));
     const Expr zero = pool_.index(0);
-    const Microkernel::Job job =
-        weights.bits == 4 ? Microkernel::Job::MultiplyNibbleBlocks : Microkernel::Job::MultiplyByteBlocks;
+    const Microkernel multiplier = {
+        .job = weights.bits == 4 ? Microkernel::Job::MultiplyNibbleBlocks : Microkernel::Job::MultiplyByteBlocks,
+        .type = Scalar::F32,
+        .vectors = static_cast<int>(kPitch / lanes_),
+        .words = static_cast<int>(record.quads),
+        .has_offsets = has_offsets};
     Block each_slab = {{.form = Statement::Form::Call,
                         .end = count,
-                        .callee = procedure_.add_microkernel({job, Scalar::F32, static_cast<int>(kPitch / lanes_)}),
+                        .callee = procedure_.add_microkernel(multiplier),
                         .pointers = {{codes, Scalar::I32, zero},
                                      {scales, Scalar::F32, zero},
                                      {offsets, Scalar::F32, zero},
                                      {accumulators, Scalar::F32, zero},
                                      {kernel_.buffer_count - 1, Scalar::I32,
-                                      (batch * (weights.block.extent() * rows_) + first) * kRecordWords},
-                                     {sizes, Scalar::I64, zero}}}};
-    each_slab.push_back(finish(accumulators, first, slab_rows, count));
+                                      (batch * (weights.block.extent() * rows_) + first) * record.size},
+                                     {sizes, Scalar::I64, zero},
+                                     ahead.start}}};
+    each_slab.push_back(finish(accumulators, first, slab_rows_, count));
     append(body, for_all(slab, std::move(each_slab)));
     procedure_.body = {procedure_.for_tasks(task, std::move(body))};
     procedure_.grain = grain_for(procedure_.tasks, static_cast<double>(kernel_.points() * product_.steps) / 8);
@@ -84,11 +95,11 @@ class BlockBuilder {
 
  private:
   // A task has as many rows as leave their records room in the second-level cache.
-  Expr cut_tasks() {
+  Expr cut_tasks(int64_t row_bytes) {
     Exprs outer = product_.batches;
     std::ranges::copy_if(product_.columns, std::back_inserter(outer), [&](Expr var) { return var != column_; });
-    const int64_t row_bytes = product_.steps / kBlockSteps * kRecordWords * 4;
     task_rows_ = ceil_div(rows_, ceil_div(rows_, std::max(target_.cpu.l2_bytes / 2 / row_bytes, kSlabRows)));
+    slab_rows_ = ceil_div(task_rows_, ceil_div(task_rows_, kSlabRows));
     Ints counts = extents_of(outer);
     counts.insert(counts.end(), {ceil_div(rows_, task_rows_), ceil_div(column_.extent(), width_)});
     const Expr task = loop_var(pool_, product(counts));
@@ -108,15 +119,33 @@ class BlockBuilder {
     return substitution;
   }
 
+  // What the microkernel prefetches: two lines for each block and row, `step` bytes apart.
+  struct Lookahead {
+    Pointer start;
+    int64_t step = 0;
+  };
+
+  // The next panel's codes, if they lie in one run. Spread over the arithmetic, they arrive with no wait.
+  Lookahead look_ahead(const BlockWeights& weights) const {
+    const LoadView codes(product_.code);
+    const int64_t per_byte = 8 / weights.bits;
+    if (stride_of(codes.index, column_) != product_.steps) return {{codes.buffer, Scalar::I8, pool_.index(0)}};
+    const Expr first = localize({}, pool_.index(0))(product_.at_step(pool_.index(0))(codes.index));
+    const int64_t bytes = width_ * product_.steps / per_byte;
+    const int64_t strips = kPitch / lanes_ / block_vectors(target_);
+    return {{codes.buffer, Scalar::I8, floor_div(first, per_byte) + bytes},
+            std::min(ceil_div(bytes, 2 * strips * weights.block.extent() * slab_rows_), kLineBytes)};
+  }
+
   // Adds to `body` what fills a new panel with `element` for all of `var`, and returns the panel.
-  int pack(Expr element, Expr var, Block& body) {
+  int pack(Expr element, Expr var, bool prefetches, Block& body) {
     const int buffer = procedure_.add_scratch((var.extent() + lanes_) * kPitch * 4);
     const Pieces pieces(var, ceil_div(var.extent(), ceil_div(var.extent(), kMostBlockK)));
     const Expr step = pool_.fresh_var(pieces.size);
     const Panel panel{buffer,      Scalar::F32,          static_cast<int>(kPitch / lanes_), width_, {{step}}, step,
                       pieces.size, pieces.start * kPitch};
     const bool transposes = packing_cost(element, var, lanes_) + kTransposing < packing_cost(element, column_, lanes_);
-    if (transposes) element = with_prefetch(element, column_, kPitch);
+    if (transposes && prefetches) element = with_prefetch(element, column_, kPitch);
     auto at = [&](Expr column) {
       Substitution substitution = localize({}, column);
       substitution.set(var, pieces.start + step);
@@ -155,10 +184,21 @@ class BlockBuilder {
   int64_t rows_;
 
   Substitution bindings_;
-  int64_t task_rows_ = 0;
+  int64_t task_rows_ = 0, slab_rows_ = 0;
   Expr first_row_;
   std::optional<Pieces> columns_;
 };
+
+// A SumQuads. Where the target's instruction would saturate on bytes, it takes them a nibble at a time.
+Expr sum_quads(const Exprs& factors, int bits, const Target& target) {
+  if (bits <= target.dot_code_bits()) return make(Kind::SumQuads, Scalar::I32, factors, bits);
+  const auto of_nibbles = [&](int shift) {
+    Exprs nibbles = factors;
+    for (size_t i = 0; i < factors.size(); i += 2) nibbles[i] = (factors[i] >> shift) & kLowNibbles;
+    return make(Kind::SumQuads, Scalar::I32, nibbles, 4);
+  };
+  return (of_nibbles(4) << 4) + of_nibbles(0);
+}
 
 }  // namespace
 
@@ -172,14 +212,23 @@ Procedure multiply_blocks(const Microkernel& microkernel, const Target& target) 
   kernel::Pool& pool = *procedure.pool;
   const int bits = microkernel.job == Microkernel::Job::MultiplyNibbleBlocks ? 4 : 8;
   const int lanes = target.lanes(Scalar::F32);
-  const int vectors = target.cpu.registers / 16;
+  const int vectors = block_vectors(target);
   const Expr strip = loop_var(pool, microkernel.vectors / vectors);
   const Expr block = pool.fresh_var(kAnyCount);
   const Expr row = pool.fresh_var(kSlabRows);
-  // A block's records start a run-time number of rows after the last block's.
-  const Expr start = from_index(block, Scalar::I64) * load(kSizes, Scalar::I64, kSizeFields, pool.index(kRowCount));
-  const Expr record = (known_index(start, kAnySize / 16) + row) * kRecordWords;
-  auto recorded = [&](Scalar type, int word) { return load(kRecords, type, kAnySize, record + word); };
+  auto times = [&](Expr index, SizeField field) {
+    const Expr size = load(kSizes, Scalar::I64, kSizeFields, pool.index(field));
+    return known_index(from_index(index, Scalar::I64) * size, kAnySize / 64);
+  };
+  const Record record(int64_t{4} * microkernel.words);
+  const Expr first_word = (times(block, kRowCount) + row) * record.size;
+  const Expr steps_before = times(times(strip, kBlockCount) + block, kRowsInSlab);
+  auto recorded = [&](Scalar type, int64_t word) {
+    const Expr value = load(kRecords, type, kAnySize, first_word + word);
+    if (word >= 2) return value;
+    const Expr ahead = times(steps_before * 2 + word, kPrefetchStep) + times(row * 2, kPrefetchStep);
+    return with_prefetched_byte(value, kNextCodes, ahead);
+  };
 
   Statement clear;
   Statement add;
@@ -189,17 +238,22 @@ Procedure multiply_blocks(const Microkernel& microkernel, const Target& target) 
       return load(buffer, type, kAnySize, step * kPitch + column);
     };
     Exprs factors;
-    for (int quad = 0; quad < kQuads; ++quad) {
-      const int words = kQuads * bits / 8;
+    for (int64_t quad = 0; quad < record.quads; ++quad) {
+      const int64_t words = record.quads * bits / 8;
       const Expr word = packed(kCodes, Scalar::I32, block * words + quad % words);
-      factors.push_back(bits == 8 ? word : (word >> (4 * (quad / words))) & 0x0F0F0F0F);
+      factors.push_back(bits == 8 ? word : (word >> (4 * (quad / words))) & kLowNibbles);
       factors.push_back(recorded(Scalar::I32, quad));
     }
-    const Expr sum = cast(make(Kind::SumQuads, Scalar::I32, factors, bits), Scalar::F32);
+    Expr sum = sum_quads(factors, bits, target);
     const Expr place = row * kPitch + column;
     Expr total = load(kBlockTotals, Scalar::F32, kAnySize, place, true);
-    total = mul_add(packed(kOffsets, Scalar::F32, block), recorded(Scalar::F32, kRecordSum), total);
-    total = mul_add(sum, packed(kScales, Scalar::F32, block) * recorded(Scalar::F32, kRecordScale), total);
+    if (microkernel.has_offsets) {
+      total = mul_add(packed(kOffsets, Scalar::F32, block), recorded(Scalar::F32, record.sum), total);
+    } else {
+      sum = sum + recorded(Scalar::I32, record.sum);
+    }
+    total = mul_add(cast(sum, Scalar::F32), packed(kScales, Scalar::F32, block) * recorded(Scalar::F32, record.scale),
+                    total);
     clear.stores.push_back({kBlockTotals, place, total.like(0), pool.boolean(true)});
     add.stores.push_back({kBlockTotals, place, total, pool.boolean(true)});
   }

@@ -47,6 +47,8 @@ Range range_of(Expr integer, bool is_signed) {
 }
 
 Expr to_float(Expr integer, bool is_signed) {
+  if (integer.is(Kind::Const) && integer->imm >= 0 && integer->imm <= 255)
+    return integer.pool().real(Scalar::F32, static_cast<double>(integer->imm));
   const Kind kind = is_signed ? Kind::Cast : Kind::UCast;
   if (bits_of(integer->type) < 32) return cast(make(kind, Scalar::I32, {integer}), Scalar::F32);
   return make(kind, Scalar::F32, {integer});
@@ -85,7 +87,8 @@ class Factoring {
   // `inner` as argument `side` of a sum or difference with `other`.
   static Affine moved(const Affine& inner, Expr other, bool subtracts, size_t side) {
     if (subtracts && side == 1) return {-inner.scale, inner.core, other - inner.offset};
-    return {inner.scale, inner.core, (subtracts ? -other : other) + inner.offset};
+    if (subtracts) other = other.is(Kind::Const) ? other.like(-other.real()) : -other;
+    return {inner.scale, inner.core, other + inner.offset};
   }
 
   bool varies(Expr x) const {
@@ -188,17 +191,25 @@ std::optional<bool> sign_of_plain_code(Expr core, Expr code) {
   return is_signed && core.is(Kind::UCast) ? std::nullopt : std::optional(is_signed);
 }
 
-std::optional<BlockWeights> find_block_weights(const QuantisedProduct& product) {
+std::optional<int> BlockWeights::zero_point() const {
+  if (offset == offset.like(-0.0)) return 0;
+  const int middle = 1 << (bits - 1);
+  return offset == scale * scale.like(-middle) ? std::optional(middle) : std::nullopt;
+}
+
+std::optional<BlockWeights> find_block_weights(const QuantisedProduct& product, int64_t block_steps) {
   Pool& pool = product.code.pool();
   const Affine weight = factor_weight(product.weight, product.code, Fidelity::Relaxed);
   const std::optional<bool> is_signed = sign_of_plain_code(weight.core, product.code);
-  if (!is_signed || product.steps % kBlockSteps != 0) return std::nullopt;
+  if (!is_signed || product.steps % block_steps != 0) return std::nullopt;
   const int bits = product.code_bits();
   const int64_t each = 32 / bits;
-  BlockWeights weights{
-      .bits = bits, .word = pool.fresh_var(product.steps / each), .block = pool.fresh_var(product.steps / kBlockSteps)};
-  weights.scale = product.uniform_in(weight.scale, weights.block, kBlockSteps);
-  weights.offset = product.uniform_in(weight.offset, weights.block, kBlockSteps);
+  BlockWeights weights{.bits = bits,
+                       .block_steps = block_steps,
+                       .word = pool.fresh_var(product.steps / each),
+                       .block = pool.fresh_var(product.steps / block_steps)};
+  weights.scale = product.uniform_in(weight.scale, weights.block, block_steps);
+  weights.offset = product.uniform_in(weight.offset, weights.block, block_steps);
   if (!weights.scale || !weights.offset) return std::nullopt;
 
   weights.codes = product.whole_word(weights.word);

@@ -48,10 +48,14 @@ constexpr int kBlockSteps = 32;  // Activations that are rounded to int8 with on
 // Weights for integer dot products: `codes` * `scale` + `offset`, where the codes have no sign.
 struct BlockWeights {
   int bits;
+  int64_t block_steps;
   Expr word, block;    // Variables that count the steps, in words of codes and in blocks.
   Expr codes;          // An I32 for each word.
   Expr scale, offset;  // For each block.
+
+  // The code that stands for 0, if that is the same in every block.
+  std::optional<int> zero_point() const;
 };
-std::optional<BlockWeights> find_block_weights(const QuantisedProduct& product);
+std::optional<BlockWeights> find_block_weights(const QuantisedProduct& product, int64_t block_steps = kBlockSteps);
 
 }  // namespace canter::kernel

@@ -19,9 +19,12 @@ struct Microkernel {
   // How MultiplyTiles multiplies the operand that it reads in place by the panel.
   Kind multiply = Kind::Mul;
   int unsigned_operands = 0;  // As for a WideMul.
-  int words = 1;              // Elements of K that one instruction takes. They lie side by side in that operand.
-  bool streams = false;       // It prefetches one run of memory, and not the places in a table.
-  bool is_short = false;      // Its tiles have kShortTileRows.
+  // Elements of K that one instruction takes. They lie side by side in that operand. For blocks, the words of
+  // activations in each.
+  int words = 1;
+  bool streams = false;      // It prefetches one run of memory, and not the places in a table.
+  bool is_short = false;     // Its tiles have kShortTileRows.
+  bool has_offsets = false;  // Its blocks have offsets of their own, and not one zero point for all.
   auto operator<=>(const Microkernel&) const = default;
 };
 
