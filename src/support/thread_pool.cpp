@@ -23,7 +23,7 @@ namespace {
 
 constexpr int kSpinsBeforeYielding = 1024;
 constexpr auto kTimeBeforeSleeping = std::chrono::microseconds(1000);
-constexpr int64_t kChunksPerShare = 16;
+constexpr int64_t kChunksPerShare = 32;
 constexpr int kWokenByEach = 4;
 
 void relax() {
@@ -97,7 +97,7 @@ struct Loop {
   RangeFunction function;
   const void* context;
   std::span<Seat> seats;
-  int64_t least_chunk;
+  int64_t chunk;
   std::atomic<int> allowed = 1;  // A worker in a later seat leaves after its chunk.
   std::atomic<bool> failed = false;
   std::exception_ptr failure;
@@ -114,14 +114,13 @@ struct Loop {
     }
   }
 
-  // Claims ever smaller chunks, so that calls are few and the threads still finish together. None is a large part of
-  // the share, since with a short run-time length all the work may be in its first tasks.
+  // A chunk is a small part of the share, since with a short run-time length all the work may be in its first tasks.
   template <typename Condition>
   bool drain(Seat& seat, const Condition& goes_on) {
     for (int64_t begin = seat.next.load(std::memory_order_relaxed); begin < seat.end;) {
       if (failed.load(std::memory_order_relaxed) || !goes_on()) return false;
       const int64_t left = seat.end - begin;
-      const int64_t size = left < 2 * least_chunk ? left : std::max(least_chunk, std::min(left / 3, 2 * least_chunk));
+      const int64_t size = left < 2 * chunk ? left : chunk;
       if (!seat.next.compare_exchange_weak(begin, begin + size, std::memory_order_relaxed)) continue;
       function(context, begin, begin + size);
       begin = seat.next.load(std::memory_order_relaxed);
@@ -156,8 +155,8 @@ class Pool {
 
   void run(int64_t tasks, int64_t grain, RangeFunction function, const void* context) {
     const int64_t count = std::min<int64_t>(grain == 0 ? tasks : (tasks + grain - 1) / grain, threads());
-    const int64_t least_chunk = grain == 0 ? tasks : std::max(grain, tasks / count / kChunksPerShare);
-    Loop loop{function, context, seats_for(tasks, count), least_chunk};
+    const int64_t chunk = grain == 0 ? tasks : std::max(grain, tasks / count / kChunksPerShare);
+    Loop loop{function, context, seats_for(tasks, count), chunk};
 
     is_in_loop = true;
     callers_.fetch_add(1, std::memory_order_relaxed);
