@@ -22,8 +22,9 @@ constexpr int64_t kFewestSteps = 128;
 constexpr int64_t kFewestPanelRows = 3;  // To pay for transposing the weights.
 constexpr int kCostliestCore = 6;  // If each group has its own. A costlier one does better as a table for each group.
 
-Expr sum_over(Expr var, Expr init, Expr term) {
-  return result(kernel::reduce(Kind::Add, {var}, {init}, {term}), 0, term->type);
+// From 0.
+Expr reduced(Kind op, Expr var, Expr term) {
+  return result(kernel::reduce(op, {var}, {term.like(0)}, {term}), 0, term->type);
 }
 
 class Splitter {
@@ -123,7 +124,9 @@ class Splitter {
   // for them the halves hold the even steps and the odd steps.
   struct RoundedBlock {
     Expr half, place;       // Variables.
-    Expr byte, scale, sum;  // The sum is that of the bytes, as a float.
+    Expr byte, scale, sum;  // The sum is that of the bytes.
+
+    Expr scaled_sum() const { return cast(sum, Scalar::F32) * scale; }
   };
 
   RoundedBlock round_block(const BlockWeights& weights) const {
@@ -133,19 +136,19 @@ class Splitter {
     };
     const Expr any = pool_.fresh_var(steps);
     const Expr zero = pool_.real(Scalar::F32, 0);
-    const Expr largest =
-        result(kernel::reduce(Kind::Max, {any}, {zero}, {unary(Kind::Abs, activation(any))}), 0, Scalar::F32);
+    // As integers, magnitudes keep their order and a NaN is the largest, at the cost of one instruction.
+    const Expr largest = bitcast(reduced(Kind::Max, any, bits(activation(any)) & INT32_MAX), Scalar::F32);
     const Expr inverse = select(largest > zero.like(0x1p-120), zero.like(127) / largest, zero);
     auto rounded = [&](Expr offset) {
       const Expr x = unary(Kind::RoundEven, activation(offset) * inverse);
-      return select(is_nan(x), zero, x);  // The scale then carries the NaN or the infinity.
+      return cast(select(is_nan(x), zero, x), Scalar::I32);  // The scale then carries the NaN or the infinity.
     };
     RoundedBlock result{.half = pool_.fresh_var(2), .place = pool_.fresh_var(steps / 2)};
     const Expr offset = bits_ == 4 ? result.place * 2 + result.half : result.half * (steps / 2) + result.place;
     const Expr each = pool_.fresh_var(steps);
-    result.byte = cast(cast(rounded(offset), Scalar::I32), Scalar::I8);
+    result.byte = cast(rounded(offset), Scalar::I8);
     result.scale = largest * zero.like(1.0 / 127);
-    result.sum = sum_over(each, zero, rounded(each));
+    result.sum = reduced(Kind::Add, each, rounded(each));
     return result;
   }
 
@@ -163,7 +166,7 @@ class Splitter {
         {weights.block, rounded.half, rounded.place},
         {store((line + rounded.half * words + weights.block * block_words) * 4 + rounded.place, rounded.byte),
          store(scale_place, rounded.scale),
-         store(sum_place, rounded.sum * rounded.scale * rounded.sum.like(1.0 / static_cast<double>(block_words)))});
+         store(sum_place, rounded.scaled_sum() * rounded.scale.like(1.0 / static_cast<double>(block_words)))});
 
     auto bytes = [&](int half) { return load(shared_, Scalar::I32, size, line + weights.word + half * words); };
     auto number = [&](Expr place) { return load(shared_, Scalar::F32, size, place); };
@@ -182,7 +185,7 @@ class Splitter {
         position_among(concatenated(concatenated(product_.batches, {weights.block}), product_.rows)) * record.size;
     const RoundedBlock rounded = round_block(weights);
     const std::optional<int> zero = weights.zero_point();
-    const Expr sum = zero ? cast(rounded.sum, Scalar::I32) * -*zero : rounded.sum * rounded.scale;
+    const Expr sum = zero ? rounded.sum * -*zero : rounded.scaled_sum();
     return {preparation({weights.block, rounded.half, rounded.place},
                         {store(start * 4 + rounded.half * rounded.place.extent() + rounded.place, rounded.byte),
                          store(start + record.scale, rounded.scale), store(start + record.sum, sum)}),
