@@ -97,6 +97,13 @@ INTEGERS = {
     ),
 }
 
+
+def attend(q, k, v):
+    """It is exact if the keys are all the same, and their number is a power of two."""
+    weights = jax.nn.softmax(jnp.dot(q, k.T, preferred_element_type=F32))
+    return jnp.dot(weights.astype(v.dtype), v, preferred_element_type=F32)
+
+
 BFLOATS = {
     "bf16, with K odd": (lambda a, b: jnp.dot(a, b, preferred_element_type=F32), bfloats(35, 61), bfloats(61, 50)),
     "bf16, with two channels": (
@@ -109,6 +116,7 @@ BFLOATS = {
         bfloats(1, 7, 6, 32),
         bfloats(3, 3, 32, 20),
     ),
+    "bf16, in attention": (attend, bfloats(600, 16), np.repeat(bfloats(1, 16), 128, 0), bfloats(128, 24)),
 }
 
 # Some instructions cannot take these, or none can.

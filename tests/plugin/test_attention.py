@@ -160,6 +160,25 @@ def test_narrower_vectors(name, cpu, monkeypatch):
     assert_agrees(lambda *xs: function(*xs), *arguments, tolerance=2e-5)
 
 
+@pytest.mark.parametrize("values_last", [False, True])
+@pytest.mark.parametrize(("keys", "depth", "window"), [(331, 14, 1000), (400, 13, 101), (499, 16, 37)])
+def test_bf16_operands_with_odd_ends(keys, depth, window, values_last):
+    """Some CPUs take the depth, and the keys of the second product, two at a time."""
+
+    def run(q, k, v):
+        v = v.transpose(0, 3, 1, 2) if values_last else v
+        distance = jnp.arange(q.shape[1])[:, None] + 150 - jnp.arange(keys)
+        scores = jnp.einsum("bqhd,bkhd->bhqk", q, k, preferred_element_type=np.float32) / 4
+        weights = jax.nn.softmax(jnp.where((distance >= 0) & (distance < window), scores, -jnp.inf))
+        return jnp.einsum("bhqk,bkhd->bqhd", weights.astype(v.dtype), v, preferred_element_type=np.float32)
+
+    q, k, v = operands(203, keys, heads=3, depth=depth, columns=21, dtype=BF16)
+    q[1, 7, 2, 0] = np.nan
+    v = v.transpose(0, 2, 3, 1).copy() if values_last else v
+    (exact,) = run_on("cpu", jax.jit(run), *(x.astype(np.float32) for x in (q, k, v)))
+    assert_close(run_on("canter", jax.jit(run), q, k, v)[0], exact, 2e-2)
+
+
 def test_the_forward_pass_is_one_kernel(plan):
     made = plan(library(is_causal=True), *operands(dtype=BF16, key_heads=2))
     assert (made.kernels, made.arena_bytes) == (1, 0)

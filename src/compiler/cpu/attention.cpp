@@ -12,6 +12,8 @@
 //         weighted[column, query] += values * weights             // Microkernel.
 //     if the masked keys turn out to matter, do all that again with every key
 //     run the epilogue
+//
+// Where the CPU multiplies pairs of bf16, such operands stay bf16, and each "element" in scratch is a pair.
 #include "compiler/kernel/attention.h"
 
 #include <algorithm>
@@ -23,6 +25,7 @@
 #include "compiler/cpu/panel.h"
 #include "compiler/cpu/schedule.h"
 #include "compiler/cpu/vector_cost.h"
+#include "compiler/cpu/words.h"
 #include "compiler/kernel/index.h"
 #include "support/dtype.h"
 
@@ -54,8 +57,9 @@ constexpr int kMostUnrolledCode = 320;  // Instructions.
 struct Operand {
   Expr element;
   Exprs vars;
-  int64_t length;      // The points of `vars`.
-  bool is_transposed;  // Neighbouring keys lie together, as they do in its source.
+  int64_t length;           // The points of `vars`.
+  bool is_transposed;       // Neighbouring keys lie together, as they do in its source.
+  int64_t keys_in_element;  // 2 for values in pairs.
   int64_t key_stride, element_stride;
   int buffer;
   int key_offsets, element_offsets;  // The microkernel's tables.
@@ -64,6 +68,7 @@ struct Operand {
 // A product of keys and queries.
 struct Product {
   Attention::Product source;
+  Kind multiply;
   Operand keys;
   int panels;
   int64_t panel_size;  // In elements.
@@ -85,6 +90,28 @@ Expr exponential(Expr x) {
   const Expr low = mul_add(rest, x.like(0.166671142), x.like(0.499992311));
   const Expr power = bitcast(bits(anchored) << 23, kF32);
   return mul_add(mul_add(mul_add(high, square, low), square, rest), power, power);
+}
+
+// The bf16 that an operand is, or is widened from; or null.
+Expr as_bf16(Expr x) {
+  if (x.is(Kind::Cast) && x->type == kF32) x = x[0];
+  return x->type == Scalar::BF16 ? x : Expr();
+}
+
+// The product with its depth taken two at a time, if it is one of bf16.
+std::optional<Attention::Product> in_pairs(Attention::Product product) {
+  const Expr depth = product.depth.back();
+  if (!as_bf16(product.lhs) || !as_bf16(product.rhs) || depth.extent() % 2 != 0) return std::nullopt;
+  product.depth.back() = depth.pool().fresh_var(depth.extent() / 2);
+  for (Expr* factor : {&product.lhs, &product.rhs})
+    *factor = bitcast(word_of(as_bf16(*factor), depth, product.depth.back()), kF32);
+  return product;
+}
+
+// Two of softmax's weights, rounded to bf16. A NaN may be lost here, but their sum keeps it.
+Expr pair_of_weights(Expr first, Expr second) {
+  constexpr int64_t kHalfUnit = 0x8000;
+  return bitcast(((bits(first) + kHalfUnit) >> 16) | ((bits(second) + kHalfUnit) & -0x10000), kF32);
 }
 
 // The width of panel that takes the least time over all the queries, counting the idle lanes of the last.
@@ -160,15 +187,16 @@ class AttentionBuilder {
   int add_floats(int64_t count) { return procedure_.add_scratch(count * bytes_of(kF32)); }
   int add_indices(int64_t count) { return procedure_.add_scratch(count * bytes_of(Scalar::I64)); }
 
-  Operand add_operand(Expr element, const Exprs& vars) {
+  Operand add_operand(Expr element, const Exprs& vars, int64_t keys_in_element = 1) {
     const int64_t length = product(extents_of(vars));
     const bool is_transposed =
         vars.empty() || packing_cost(element, key_, lanes_) < packing_cost(element, vars.back(), lanes_) / 2;
     const int64_t pitch = round_up(is_transposed ? block_keys_ : length, kRowPadding) + kRowPadding;
-    return {.element = cast(element, kF32),
+    return {.element = keys_in_element == 1 ? cast(element, kF32) : as_bf16(element),
             .vars = vars,
             .length = length,
             .is_transposed = is_transposed,
+            .keys_in_element = keys_in_element,
             .key_stride = is_transposed ? 1 : pitch,
             .element_stride = is_transposed ? pitch : 1,
             .buffer = add_floats(pitch * (is_transposed ? length : block_keys_)),
@@ -177,14 +205,19 @@ class AttentionBuilder {
   }
 
   void allocate() {
-    for (const Attention::Product& source : attention_.products) {
+    const bool has_pairs = target_.has(kDotBf16);
+    for (const Attention::Product& given : attention_.products) {
+      const std::optional<Attention::Product> paired = has_pairs ? in_pairs(given) : std::nullopt;
+      const Attention::Product source = paired.value_or(given);
       const Operand keys = add_operand(source.rhs, source.depth);
       const int64_t panel_size = round_up(keys.length, lanes_) * width_;
-      products_.push_back(
-          {source, keys, add_floats(panels_ * panel_size), panel_size, add_floats(block_keys_ * width_)});
+      products_.push_back({source, paired ? Kind::MulPairs : Kind::Mul, keys, add_floats(panels_ * panel_size),
+                           panel_size, add_floats(block_keys_ * width_)});
     }
     if (attention_.value) {
-      values_ = add_operand(attention_.value, attention_.n);
+      const bool pairs_keys =
+          has_pairs && attention_.has_softmax && attention_.weight_type == Scalar::BF16 && as_bf16(attention_.value);
+      values_ = add_operand(attention_.value, attention_.n, pairs_keys ? 2 : 1);
       weighted_size_ = round_up(values_->length, tile_) * width_;
       weighted_ = add_floats(panels_ * weighted_size_);
     }
@@ -246,9 +279,16 @@ class AttentionBuilder {
   }
 
   Block copy_block(const Operand& operand, Expr first_key) const {
-    const Expr row = pool_.fresh_var(block_keys_);
-    const Expr key = operand.is_transposed ? first_key + row : min_index(first_key + row, key_.extent() - 1);
-    const Expr element = Substitution(key_, key)(operand.element);
+    const Expr row = pool_.fresh_var(block_keys_ / operand.keys_in_element);
+    const auto at = [&](Expr key) {
+      return Substitution(key_, operand.is_transposed ? key : min_index(key, key_.extent() - 1))(operand.element);
+    };
+    const auto half_at = [&](Expr key) {
+      return select(in_range(key, key_.extent()), unsigned_cast(bits(at(key)), Scalar::I32),
+                    pool_.constant(Scalar::I32, 0));
+    };
+    const Expr key = first_key + row * operand.keys_in_element;
+    const Expr element = operand.keys_in_element == 1 ? at(key) : bitcast(half_at(key) | half_at(key + 1) << 16, kF32);
     std::vector<Loop> loops;
     for (Expr var : operand.vars) loops.push_back({var});
     loops.insert(operand.is_transposed ? loops.end() : loops.begin(), {row});
@@ -345,7 +385,8 @@ class AttentionBuilder {
     Block block;
     for (const Product& product : products_) {
       const Operand& keys = product.keys;
-      append(block, multiply({.operand = keys.buffer,
+      append(block, multiply({.multiply = product.multiply,
+                              .operand = keys.buffer,
                               .rows = {keys.key_offsets, Scalar::I64, tile.skipped},
                               .row_count = tile.keys,
                               .steps = {keys.element_offsets, Scalar::I64, pool_.index(0)},
@@ -355,11 +396,13 @@ class AttentionBuilder {
     }
     append(block, weigh(tile));
     if (!values_) return block;
-    append(block, multiply({.operand = values_->buffer,
+    const int64_t each = values_->keys_in_element;
+    append(block, multiply({.multiply = each == 1 ? Kind::Mul : Kind::MulPairs,
+                            .operand = values_->buffer,
                             .rows = {values_->element_offsets, Scalar::I64, pool_.index(0)},
                             .row_count = pool_.index(values_->length),
-                            .steps = {values_->key_offsets, Scalar::I64, tile.skipped},
-                            .step_count = tile.keys,
+                            .steps = {values_->key_offsets, Scalar::I64, floor_div(tile.skipped, each)},
+                            .step_count = floor_div(tile.keys + (each - 1), each),
                             .panel = {products_[0].scores, kF32, pool_.index(0)},
                             .sums = {weighted_, kF32, tile.panel * weighted_size_},
                             .adds = true}));
@@ -368,6 +411,7 @@ class AttentionBuilder {
 
   // sums[row, column] = the sum over steps of operand[rows[row] + steps[step]] * panel[step, column].
   struct Multiplication {
+    Kind multiply;
     int operand;
     Pointer rows;
     Expr row_count;
@@ -387,8 +431,11 @@ class AttentionBuilder {
     const Statement call = {
         .form = Statement::Form::Call,
         .end = floor_div(job.row_count + (tile_ - 1), tile_),
-        .callee = procedure_.add_microkernel(
-            {.job = Microkernel::Job::MultiplyTiles, .type = kF32, .vectors = vectors_, .streams = true}),
+        .callee = procedure_.add_microkernel({.job = Microkernel::Job::MultiplyTiles,
+                                              .type = kF32,
+                                              .vectors = vectors_,
+                                              .multiply = job.multiply,
+                                              .streams = true}),
         .pointers = {
             operand, job.panel, job.sums, job.rows, job.steps, {header_, Scalar::I64, zero}, operand, job.steps}};
     return {header, call};
@@ -436,6 +483,25 @@ class AttentionBuilder {
     return locate(attention_.score);
   }
 
+  // Softmax's, once the scores and their shifts are in scratch.
+  Expr weight_at(const Tile& tile, Expr row, Expr column) const {
+    const Expr score = changing(products_[0].scores, row * width_ + column);
+    return exponential((values_ ? prefetching(score, *values_, tile, row) : score) - settled(shifts_, column));
+  }
+
+  // Each two rows of scores become one row of pairs, and are added to the block's sums.
+  Statement weigh_in_pairs(const Tile& tile) const {
+    const Expr pair = pool_.fresh_var(block_keys_ / 2);
+    const Expr column = pool_.fresh_var(width_);
+    const Expr first = weight_at(tile, pair * 2, column);
+    const Expr has_second = in_range(tile.keys - pair * 2 - 2, block_keys_);
+    const Expr second = select(has_second, weight_at(tile, pair * 2 + 1, column), first.like(0));
+    const Nest nest =
+        across_panel(column, {store(block_sums_, column, changing(block_sums_, column) + (first + second)),
+                              store(products_[0].scores, pair * width_ + column, pair_of_weights(first, second))});
+    return scope({for_range(pair, pool_.index(0), floor_div(tile.keys + 1, 2), nest.loops())});
+  }
+
   // Turns the first product's scores into weights, and brings the totals up to date. Each block's weights are summed
   // from zero, which rounds less.
   Block weigh(const Tile& tile) {
@@ -466,9 +532,7 @@ class AttentionBuilder {
       const Expr shift = select(equal(highest, score.like(-HUGE_VAL)), score.like(0), highest);
       block.push_back(for_each_query({store(maxima_, query, highest), store(shifts_, column, shift),
                                       store(decays_, column, exponential(changing(maxima_, query) - shift))}));
-      weight = changing(weights, place);
-      if (values_) weight = prefetching(weight, *values_, tile, row);
-      weight = exponential(weight - settled(shifts_, column));
+      weight = weight_at(tile, row, column);
       decay = settled(decays_, column);
     }
     if (!attention_.sum) {
@@ -476,10 +540,14 @@ class AttentionBuilder {
       return block;
     }
 
-    Stores each_score = {store(block_sums_, column, changing(block_sums_, column) + weight)};
-    if (values_) each_score.push_back(store(weights, place, weight));
     append(block, fill(block_sums_, width_, 0));
-    block.push_back(for_each_score(each_score));
+    if (values_ && values_->keys_in_element == 2) {
+      block.push_back(weigh_in_pairs(tile));
+    } else {
+      Stores each_score = {store(block_sums_, column, changing(block_sums_, column) + weight)};
+      if (values_) each_score.push_back(store(weights, place, weight));
+      block.push_back(for_each_score(each_score));
+    }
     block.push_back(
         for_each_query({store(sums_, query, changing(sums_, query) * decay + changing(block_sums_, column))}));
     if (values_) {

@@ -14,10 +14,7 @@ using kernel::Substitution;
 
 class Words {
  public:
-  Words(Expr k, int count) : k_(k), count_(count), var_(loop_var(k.pool(), k.extent() / count)) {}
-
-  // A variable for the words, or the constant 0 if there is only one.
-  Expr var() const { return var_; }
+  Words(Expr k, int count, Expr var) : k_(k), count_(count), var_(var) {}
 
   Expr word_of(Expr operand) const {
     if (const Expr word = load_all(operand)) return word;
@@ -58,18 +55,21 @@ class Words {
 
 }  // namespace
 
+Expr word_of(Expr operand, Expr k, Expr words) { return Words(k, 32 / bits_of(operand->type), words).word_of(operand); }
+
 std::optional<kernel::Kernel> with_words(const kernel::Kernel& kernel) {
   const std::optional<kernel::Contraction> sum = find_contraction(kernel);
   if (!sum || sum->multiply != Kind::WideMul) return std::nullopt;
   const int count = 32 / bits_of(sum->operand_type());
   if (sum->k.back().extent() % count != 0) return std::nullopt;
 
-  const Words words(sum->k.back(), count);
+  const Expr k = sum->k.back();
+  const Expr words = loop_var(k.pool(), k.extent() / count);
   kernel::Exprs steps(sum->k.begin(), sum->k.end() - 1);
-  if (words.var().is(Kind::Var)) steps.push_back(words.var());
+  if (words.is(Kind::Var)) steps.push_back(words);
   const kernel::Reduction reduction(sum->reduce);
   const Expr term = make(count == 2 ? Kind::MulPairs : Kind::MulQuads, sum->accumulator_type(),
-                         {words.word_of(sum->lhs), words.word_of(sum->rhs)}, reduction.values[0]->imm);
+                         {word_of(sum->lhs, k, words), word_of(sum->rhs, k, words)}, reduction.values[0]->imm);
   Substitution by_words(sum->reduce, reduce(Kind::Add, steps, {reduction.inits[0]}, {term}));
 
   kernel::Kernel in_words = kernel;
