@@ -34,6 +34,22 @@ class Job:
         return str(path)
 
 
+class Autocast(nn.Module):
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, x: Tensor) -> Any:
+        with torch.autocast("cpu", torch.bfloat16):
+            return self.module(x)
+
+
+def has_bf16() -> bool:
+    import openvino
+
+    return "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
 def statically_quantised(model: Model) -> nn.Module:
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
     from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
@@ -60,7 +76,10 @@ def in_pytorch(job: Job) -> tuple[nn.Module, Tensor]:
 
 
 def on_canter(job: Job) -> Call:
-    module, x = in_pytorch(job)
+    """As in OpenVINO, bf16 is for the products, and also for those that an int8 transformer leaves in floats."""
+    module, x = (job.model.module, job.model.inputs[0]) if job.precision == "bf16" else in_pytorch(job)
+    if job.precision == "bf16" or (job.precision == "int8" and not job.model.is_convolutional and has_bf16()):
+        module = Autocast(module)
     exporter = canter.Exporter()
     exporter.function("main", torch.export.export(module, (x,)))
     with tempfile.TemporaryDirectory() as folder:
@@ -133,7 +152,7 @@ def on_openvino(job: Job) -> Call | None:
     import openvino
 
     core = openvino.Core()
-    if job.precision == "bf16" and "BF16" not in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+    if job.precision == "bf16" and not has_bf16():
         return None  # It would run in f32.
     name = "int8.xml" if job.precision == "int8" else "f32.xml"
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": job.threads}

@@ -108,3 +108,17 @@ def test_small_elementwise_kernels_serve_any_shape(plan):
     first, second = (plan(jnp.exp, normal(*shape)).code for shape in [(100,), (31, 17)])
     assert len(first) == 1
     assert first == second
+
+
+def test_a_depthwise_convolution_reads_codes_and_not_their_floats(plan):
+    def network(x, first, second):
+        def convolve(x, w, groups):
+            numbers = ("NHWC", "HWIO", "NHWC")
+            return lax.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=numbers, feature_group_count=groups)
+
+        codes = jnp.clip(jnp.round(convolve(x, first, 1)), 0, 255).astype(jnp.uint8)
+        return convolve((codes.astype(jnp.float32) - 3) * 0.25, second, 64)
+
+    assert (
+        plan(network, normal(1, 40, 40, 16), normal(1, 1, 16, 64), normal(3, 3, 1, 64)).arena_bytes < 2 * 40 * 40 * 64
+    )

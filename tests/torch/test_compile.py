@@ -377,3 +377,15 @@ def test_the_phase_of_a_long_tone_does_not_drift():
     steps = torch.full((240_000,), 220 / 24_000)
     tone = on_canter(lambda steps: torch.sin(2 * torch.pi * steps.cumsum(0)))(steps)
     assert (tone - torch.sin(2 * torch.pi * steps.double().cumsum(0))).abs().max() < 0.003
+
+
+def test_a_narrow_product_is_rounded_only_where_that_can_be_seen():
+    x, w = torch.tensor([[256.0, 1.0]]).bfloat16(), torch.ones(2, 1).bfloat16()  # 257 is no bf16.
+    less = torch.tensor([-256.0]).bfloat16()
+
+    def run(function):
+        return [y.item() for y in torch.compile(function, backend="canter", fullgraph=True)(x, w, less)]
+
+    assert run(lambda x, w, less: [x @ w + less]) == [1]
+    assert run(lambda x, w, less: [y := x @ w, y + less]) == [256, 0]
+    assert run(lambda x, w, less: [(x.float() @ w.float()).bfloat16() + less]) == [0]

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch.fx import GraphModule, Node, map_arg
 
-from canter._torch import formulas, private
+from canter._torch import formulas, precision, private
 from canter._torch.arrays import reduce
 from canter._torch.errors import DataDependentError, UnsupportedError, describe, refusal, source_of
 from canter._torch.hlo import Builder, Operand, Shape, Value
@@ -189,7 +189,8 @@ class Lowering:
         shape = tuple(map(self.concrete, traced.shape))
         if result.shape != shape:
             raise AssertionError(f"a bug in Canter gave shape {result.shape} in place of {shape} to {describe(node)}")
-        return result.to(traced.dtype)
+        is_narrowed = result.dtype == torch.float32 and traced.dtype in (torch.bfloat16, torch.float16)
+        return result if is_narrowed and precision.stays_wide(node) else result.to(traced.dtype)
 
 
 @functools.cache

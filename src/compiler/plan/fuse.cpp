@@ -89,6 +89,16 @@ bool has_nested_divisions(Expr index, int depth) {
 
 bool widens(const Node& node) { return node.op == Op::Convert && has_narrow_operands(node); }
 
+// Whether the node widens a value, and at most takes a zero point from it and scales it.
+bool dequantises(const Node& node, int steps = 3) {
+  if (widens(node)) return true;
+  if (info(node.op).kind != OpKind::Elementwise) return false;
+  const Op factor = node.operands.back().node->op;
+  const bool applies_factor =
+      (node.op == Op::Subtract || node.op == Op::Multiply) && (factor == Op::BroadcastInDim || factor == Op::Constant);
+  return steps > 0 && (applies_factor || node.op == Op::Convert) && dequantises(*node.operands[0].node, steps - 1);
+}
+
 bool keeps_every_element(const Node& node) {
   if (info(node.op).kind == OpKind::Elementwise || only_reshapes(node) || node.op == Op::Transpose) return true;
   return node.op == Op::BroadcastInDim && node.type().size() == node.operands[0].type().size();
@@ -340,7 +350,8 @@ class Fuser final : public Context {
     return widens(node) && std::ranges::all_of(uses, [](const Use& use) { return use.packed && use.group->attends; });
   }
 
-  // The stages of a depthwise convolution overlap, and any real work is better left in the epilogue before it.
+  // The stages of a depthwise convolution overlap, and any real work is better left in the epilogue before it. But
+  // they do better to read narrow numbers.
   static bool is_staged_for_window(const std::vector<Use>& uses) {
     return std::ranges::any_of(uses, [](const Use& use) { return use.packed && use.group->stages_window; });
   }
@@ -351,7 +362,8 @@ class Fuser final : public Context {
     if (makes_indices_too_deep(node, uses)) return false;
     if (is_free(node)) return !is_gathered_again(node, uses) && std::ranges::all_of(uses, has_room_for_view);
     if (std::ranges::any_of(uses, &Use::direct)) return false;
-    if (is_staged_for_window(uses) && node.op != Op::Pad && !widens(node)) return false;
+    if (is_staged_for_window(uses) && node.op != Op::Pad)
+      return dequantises(node) && std::ranges::all_of(uses, [&](const Use& use) { return fits(node, use); });
     if (is_computed_mask(node, uses) || is_widened_for_attention(node, uses)) return true;
     if (is_length_mask(node, length_table_) && std::ranges::all_of(uses, has_room_for_view)) return true;
     if (masks_padding(node) && std::ranges::all_of(uses, &Use::packed)) return true;

@@ -15,6 +15,8 @@ from canter._torch.sizes import Size
 
 def promote(op: Op, x: Operand) -> Value:
     """An operand in the type that the result is computed in."""
+    if isinstance(x, Value) and x.rank and x.dtype == working_type(op.dtype):  # It may not have been rounded yet.
+        return x
     return widen(op.builder.value(x, op.dtype))
 
 

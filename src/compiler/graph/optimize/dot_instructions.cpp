@@ -6,6 +6,7 @@
 
 #include "compiler/graph/ir/dimensions.h"
 #include "compiler/graph/optimize/building.h"
+#include "compiler/graph/optimize/frozen.h"
 #include "compiler/graph/optimize/passes.h"
 #include "compiler/kernel/index.h"
 #include "compiler/kernel/kernel.h"
@@ -135,14 +136,14 @@ void append(Attributes& attributes, const char* name, const Ints& more) {
 }
 
 // The neighbours are one more dimension to contract. The larger operand can be packed, which makes words of any layout.
-// But integers on the left are likely to be activations, which are better read in place.
-Value dot_of_words(Builder& builder, const Node& node, Values operands) {
+// But activations on the left are better read in place.
+Value dot_of_words(Builder& builder, const Node& node, Values operands, bool has_activations_first) {
   Attributes attributes = node.attributes;
   append(attributes, "lhs_contracting_dimensions", {node.operands[0].type().rank()});
   append(attributes, "rhs_contracting_dimensions", {node.operands[1].type().rank()});
   const size_t smaller = operands[0].type().size() > operands[1].type().size() ? 1 : 0;
   operands[smaller] = in_memory(builder, operands[smaller]);
-  if (smaller == 1 && is_integer(node.type().dtype) && reuse_of(node) >= kWorthCopying)
+  if (smaller == 1 && has_activations_first && reuse_of(node) >= kWorthCopying)
     operands[0] = in_memory(builder, operands[0]);
   return builder.op(Op::DotGeneral, operands, node.type(), attributes);
 }
@@ -182,13 +183,15 @@ std::optional<Values> with_dot_instruction(Builder& builder, const Node& contrac
 
 void lay_out_words(Module& module, const Target& target) {
   if (std::ranges::count(target.dots, kWholeTiles, &DotInstruction::k) == std::ssize(target.dots)) return;
+  const FrozenValues frozen(module);
   rewrite(module, [&](Builder& builder, Node& node) -> std::optional<Values> {
     if (!is_contraction(node) || !has_narrow_operands(node)) return std::nullopt;
     const int64_t count = neighbours_in(node, target);
     const Values operands = {with_neighbours_last(builder, node.operands[0], word_dimension(node, 0), count),
                              with_neighbours_last(builder, node.operands[1], word_dimension(node, 1), count)};
-    if (node.op == Op::DotGeneral) return Values{dot_of_words(builder, node, operands)};
-    return Values{convolution_of_words(builder, node, operands)};
+    if (node.op == Op::Convolution) return Values{convolution_of_words(builder, node, operands)};
+    const bool has_activations_first = is_integer(node.type().dtype) || frozen.contains(node.operands[1]);
+    return Values{dot_of_words(builder, node, operands, has_activations_first)};
   });
 }
 
