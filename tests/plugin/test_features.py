@@ -204,7 +204,7 @@ def test_a_large_program_is_found_before_jaxlib_converts_it(tmp_path: Path) -> N
         def chain(x):
             for i in range(400):
                 x = x + (i + int(os.environ["STEP"]))
-            return x + jax.lax.erf_inv(0.0 * x).astype(np.int32)  # No envelope holds this op.
+            return x + jax.lax.sinh(0.0 * x).astype(np.int32)  # No envelope holds this op.
         calls = []
         lowered = jax.jit(chain).lower(np.int32(0))
         sys.setprofile(count)

@@ -176,3 +176,19 @@ def test_jax_linear_algebra(order: int, dtype: str) -> None:
         return solved, factors, la.eigvalsh(spd), la.eigvals(a), la.svdvals(a), jax.grad(lambda a: la.det(a).real)(a)
 
     assert_agrees(program, normal(order, order, dtype=dtype), positive_definite(order, dtype)[0], tolerance=1e-11)
+
+
+@pytest.mark.parametrize("function", [lax.erf_inv, lax.erfc, lax.lgamma, lax.digamma, jax.scipy.special.ndtri])
+def test_special_functions_that_jax_spells_out(function: Any) -> None:
+    assert_agrees(function, np.linspace(0.05, 0.9, 40, dtype=np.float32), tolerance=1e-5)
+
+
+def test_normal_random_numbers() -> None:
+    assert_agrees(lambda seed: jax.random.normal(jax.random.key(seed), [100]), np.int32(3), tolerance=1e-5)
+
+
+@pytest.mark.skipif(not hasattr(lax, "fma"), reason="this JAX has no fused multiply-add")
+def test_multiply_add() -> None:
+    assert_agrees(lax.fmuladd, normal(4, 1), normal(4, 5), np.float32(2), tolerance=1e-6)
+    with pytest.raises(NotImplementedError, match="fmuladd works"):
+        jax.jit(lax.fma)(normal(4), normal(4), normal(4))

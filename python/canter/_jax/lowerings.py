@@ -41,6 +41,10 @@ def install(platform: str, *, is_gpu: bool) -> None:
     for primitive in (linalg.cholesky_p, linalg.triangular_solve_p, linalg.lu_p):
         mlir.register_lowering(primitive, functools.partial(_lapack_if_large, primitive, order), platform=platform)
     mlir.register_lowering(lax_internal.ragged_dot_general_p, _lower_ragged_dot, platform=platform)
+    # Newer versions of JAX write special functions with these, as an op that is past Canter's version of StableHLO.
+    for name, rule in {"fmuladd_p": _lower_multiply_add, "fma_p": _refuse_fma}.items():
+        if hasattr(lax_internal, name):
+            mlir.register_lowering(getattr(lax_internal, name), rule, platform=platform)
     _adapt_parameter(conditionals.platform_index_p, "platforms", platform, _share_cpu_branch)
     _adapt_parameter(conditionals.cond_p, "branches_platforms", platform, _share_cpu_branch)
     _adapt_parameter(_export.call_exported_p, "exported", platform, _adopt_cpu_export)
@@ -84,6 +88,14 @@ def _lower_ragged_dot(ctx: Any, *operands: Any, **parameters: Any) -> Any:
 
     # A composite cannot take symbolic sizes, or the index of a platform.
     return mlir.lower_fun(dense if ctx.dim_var_values else composite, multiple_results=False)(ctx, *operands)
+
+
+def _lower_multiply_add(ctx: Any, *operands: Any) -> Any:
+    return mlir.lower_fun(lambda a, b, c: lax.add(lax.mul(a, b), c), multiple_results=False)(ctx, *operands)
+
+
+def _refuse_fma(_ctx: Any, *_operands: Any) -> Any:
+    raise NotImplementedError("Canter has no jax.lax.fma, which must round only once; jax.lax.fmuladd works")
 
 
 def _adapt_parameter(primitive: core.Primitive, name: str, platform: str, adapt: Callable[..., Any]) -> None:
