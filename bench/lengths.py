@@ -57,7 +57,9 @@ def request(texts: int, length: int) -> dict[str, torch.Tensor]:
 
 def encode(model: Any, inputs: Mapping[str, torch.Tensor], expected: Any) -> float:
     seconds, outputs = timed(model, **inputs)
-    if not torch.allclose(outputs[0], expected[0], rtol=0, atol=1e-4):  # On some CPUs, eager is the one that is off.
+    try:
+        torch.testing.assert_close(outputs[0], expected[0], rtol=0, atol=1e-4)
+    except AssertionError:  # On some CPUs, eager is the one that is off.
         exact = hf.AutoModel.from_pretrained(ENCODER, dtype=torch.float64)(**inputs)
         torch.testing.assert_close(outputs[0].double(), exact[0], rtol=0, atol=1e-4)
     return seconds

@@ -68,7 +68,7 @@ def test_equal_layers_compile_once(plan):
     assert result.kernels == 20
     # Some CPUs have a second microkernel, for the last few rows.
     assert sorted(name for name in result.procedures if name != "multiply_tiles") == ["multiply", "tanh"]
-    assert result.procedures.count("multiply_tiles") <= 2
+    assert result.procedures.count("multiply_tiles") in (1, 2)
 
 
 def test_a_donated_cache_is_updated_in_place(plan):

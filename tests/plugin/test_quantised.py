@@ -13,10 +13,10 @@ INPUTS, OUTPUTS = 576, 200  # Neither fills whole vectors or panels.
 needs_int8 = pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 has the int8 path")
 
 
-def whole_bytes(*shape):
+def whole_bytes(*shape, block=32):
     """Activations that rounding to int8 does not change."""
     x = np.random.default_rng(shape).integers(-127, 128, shape).astype(np.float32)
-    x[..., 5::16] = 127
+    x[..., 5::block] = 127
     return x
 
 
@@ -78,7 +78,7 @@ def test_int8_takes_any_codes_in_small_groups(dtype, zero, group, rows, cpu, mon
     def multiply(x, q, scale):
         return x @ ((q.astype(jnp.float32) - zero) * scale).reshape(len(q), -1).T
 
-    assert_agrees(multiply, whole_bytes(rows, INPUTS), *weights, tolerance=1e-5)
+    assert_agrees(multiply, whole_bytes(rows, INPUTS, block=group), *weights, tolerance=1e-5)
     x = normal(rows, INPUTS)
     [rounded], [exact] = (run_on(name, jax.jit(multiply), x, *weights) for name in ("canter", "cpu"))
     assert 1e-3 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 1e-2

@@ -43,7 +43,6 @@ using kernel::Stores;
 using kernel::Substitution;
 
 constexpr Scalar kF32 = Scalar::F32;
-constexpr int64_t kLineBytes = 64;
 constexpr int64_t kBlockKeys = 96;  // Their scores for one panel take at most 24 KiB, and so stay in L1.
 constexpr int kMostVectors = 4;     // Across a panel.
 constexpr int64_t kFewBlocks = 4;

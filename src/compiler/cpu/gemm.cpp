@@ -30,8 +30,6 @@ using kernel::Linear;
 using kernel::round_up;
 using kernel::Substitution;
 
-constexpr int64_t kLineBytes = 64;
-
 struct Blocking {
   int64_t block_k;  // At most.
   int64_t block_m;  // It is rounded up to whole register tiles.

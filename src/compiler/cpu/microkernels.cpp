@@ -10,7 +10,6 @@
 namespace canter::cpu {
 namespace {
 
-constexpr int64_t kLineBytes = 64;
 constexpr int kPanelBytes = 256;  // Rows of memory that are much shorter are slow to read and write.
 
 // usmmla takes the matrix without a sign first. If that is the panel's, the sums come out transposed.

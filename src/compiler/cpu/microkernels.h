@@ -6,6 +6,8 @@
 
 namespace canter::cpu {
 
+constexpr int64_t kLineBytes = 64;  // Of the cache, and so of a prefetch.
+
 // A panel is one operand's columns, `vectors` vectors wide, packed row after row for at most kMostBlockK elements of K.
 constexpr int64_t kMostBlockK = 1024;
 

@@ -152,7 +152,7 @@ class Splitter {
     return result;
   }
 
-  // A line has a plane of words for each half, then the blocks' scales, then a quarter of each block's sum.
+  // A line has a plane of words for each half, then the blocks' scales, then one word's share of each block's sum.
   QuantisedSteps gemv_in_integers(const BlockWeights& weights) {
     const int64_t block_words = weights.block_steps / kWordNibbles;
     const int64_t words = weights.word.extent();

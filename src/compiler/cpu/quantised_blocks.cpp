@@ -25,7 +25,7 @@ using kernel::Substitution;
 
 constexpr int64_t kPitch = 32;      // Columns in a panel.
 constexpr int64_t kSlabRows = 128;  // Their accumulators stay in the first-level cache.
-constexpr int64_t kLineBytes = 64;
+constexpr int64_t kPrefetchesPerTrip = 2;
 
 enum BlockArgument : uint8_t { kCodes, kScales, kOffsets, kBlockTotals, kRecords, kSizes, kNextCodes, kBlockArguments };
 enum SizeField : uint8_t { kBlockCount, kRowCount, kRowsInSlab, kPrefetchStep, kSizeFields };
@@ -119,7 +119,7 @@ class BlockBuilder {
     return substitution;
   }
 
-  // What the microkernel prefetches: two lines for each block and row, `step` bytes apart.
+  // What the microkernel prefetches: the bytes from `start` on, `step` apart.
   struct Lookahead {
     Pointer start;
     int64_t step = 0;
@@ -133,8 +133,9 @@ class BlockBuilder {
     const Expr first = localize({}, pool_.index(0))(product_.at_step(pool_.index(0))(codes.index));
     const int64_t bytes = width_ * product_.steps / per_byte;
     const int64_t strips = kPitch / lanes_ / block_vectors(target_);
+    const int64_t trips = strips * weights.block.extent() * slab_rows_;
     return {{codes.buffer, Scalar::I8, floor_div(first, per_byte) + bytes},
-            std::min(ceil_div(bytes, 2 * strips * weights.block.extent() * slab_rows_), kLineBytes)};
+            std::min(ceil_div(bytes, kPrefetchesPerTrip * trips), kLineBytes)};
   }
 
   // Adds to `body` what fills a new panel with `element` for all of `var`, and returns the panel.
@@ -216,17 +217,20 @@ Procedure multiply_blocks(const Microkernel& microkernel, const Target& target) 
   const Expr strip = loop_var(pool, microkernel.vectors / vectors);
   const Expr block = pool.fresh_var(kAnyCount);
   const Expr row = pool.fresh_var(kSlabRows);
+  // An index times a size that is known only at run time.
   auto times = [&](Expr index, SizeField field) {
     const Expr size = load(kSizes, Scalar::I64, kSizeFields, pool.index(field));
     return known_index(from_index(index, Scalar::I64) * size, kAnySize / 64);
   };
   const Record record(int64_t{4} * microkernel.words);
   const Expr first_word = (times(block, kRowCount) + row) * record.size;
-  const Expr steps_before = times(times(strip, kBlockCount) + block, kRowsInSlab);
+  // The prefetches run through the next panel in order. Each trip of the row loop has its own, on its first loads.
+  const Expr trips_before_block = times(times(strip, kBlockCount) + block, kRowsInSlab);
   auto recorded = [&](Scalar type, int64_t word) {
     const Expr value = load(kRecords, type, kAnySize, first_word + word);
-    if (word >= 2) return value;
-    const Expr ahead = times(steps_before * 2 + word, kPrefetchStep) + times(row * 2, kPrefetchStep);
+    if (word >= kPrefetchesPerTrip) return value;
+    const Expr ahead = times(trips_before_block * kPrefetchesPerTrip + word, kPrefetchStep) +
+                       times(row * kPrefetchesPerTrip, kPrefetchStep);
     return with_prefetched_byte(value, kNextCodes, ahead);
   };
 
