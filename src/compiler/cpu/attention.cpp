@@ -50,6 +50,7 @@ constexpr int64_t kMostPanels = 8;    // In a task. They share the copying of ea
 constexpr int64_t kFewestTasks = 32;  // Tasks get fewer panels, to make this many.
 constexpr int64_t kRowPadding = 16;   // Elements. It keeps rows of 2^n bytes from falling into a few sets of the cache.
 constexpr double kPanelOverhead = 0.6;  // What a panel costs whatever its width, in vectors; measured on Ice Lake.
+constexpr int kRowsForHighest = 3;
 constexpr int kMostUnrolledCode = 320;  // Instructions.
 
 // A block of keys or of values in scratch: one element for each key, and each point of `vars`.
@@ -434,7 +435,8 @@ class AttentionBuilder {
                                               .type = kF32,
                                               .vectors = vectors_,
                                               .multiply = job.multiply,
-                                              .streams = true}),
+                                              .streams = true,
+                                              .overwrites = !job.adds && job.multiply == Kind::MulPairs}),
         .pointers = {
             operand, job.panel, job.sums, job.rows, job.steps, {header_, Scalar::I64, zero}, operand, job.steps}};
     return {header, call};
@@ -488,6 +490,27 @@ class AttentionBuilder {
     return exponential((values_ ? prefetching(score, *values_, tile, row) : score) - settled(shifts_, column));
   }
 
+  // Stores each score in place of its product, and raises the shifts to the highest. Those pass through memory, which
+  // is slow beside a short score, so such scores are taken several rows at a time.
+  Statement find_highest(const Tile& tile, Expr score, Expr row, Expr column) const {
+    const int rows =
+        vectors_ * kRowsForHighest * kernel::code_size({score}) <= kMostUnrolledCode / 2 ? kRowsForHighest : 1;
+    const auto higher = [](Expr a, Expr b) { return select(is_nan(a), a, select(a > b, a, b)); };
+    const Expr group = pool_.fresh_var(ceil_div(block_keys_, rows));
+    Stores stores;
+    Expr highest;
+    for (int i = 0; i < rows; ++i) {
+      const Expr own_row = i == 0 ? group * rows : min_index(group * rows + i, tile.keys - 1);
+      const Expr own = Substitution(row, own_row)(score);
+      const bool is_stored = own.is(Kind::Load) && LoadView(own).buffer == products_[0].scores;
+      if (!is_stored) stores.push_back(store(products_[0].scores, own_row * width_ + column, own));
+      highest = highest ? higher(own, highest) : own;
+    }
+    stores.push_back(store(shifts_, column, higher(highest, changing(shifts_, column))));
+    const Nest nest = across_panel(column, stores);
+    return scope({for_range(group, pool_.index(0), floor_div(tile.keys + (rows - 1), rows), nest.loops())});
+  }
+
   // Each two rows of scores become one row of pairs, and are added to the block's sums.
   Statement weigh_in_pairs(const Tile& tile) const {
     const Expr pair = pool_.fresh_var(block_keys_ / 2);
@@ -524,9 +547,7 @@ class AttentionBuilder {
       const Expr score = weight;
       const Expr highest = changing(shifts_, column);
       block.push_back(for_each_query({store(shifts_, column, changing(maxima_, query))}));
-      block.push_back(for_each_score(
-          {store(weights, place, score),
-           store(shifts_, column, select(is_nan(score), score, select(score > highest, score, highest)))}));
+      block.push_back(find_highest(tile, score, row, column));
 
       const Expr shift = select(equal(highest, score.like(-HUGE_VAL)), score.like(0), highest);
       block.push_back(for_each_query({store(maxima_, query, highest), store(shifts_, column, shift),

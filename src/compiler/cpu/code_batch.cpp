@@ -74,15 +74,16 @@ size_t CodeBatch::request(kernel::Fingerprint print, Effort effort, const std::s
 }
 
 size_t CodeBatch::request(const Microkernel& microkernel) {
-  const std::array<int64_t, 9> words = {static_cast<int64_t>(microkernel.job),
-                                        static_cast<int64_t>(microkernel.type),
-                                        microkernel.vectors,
-                                        static_cast<int64_t>(microkernel.multiply),
-                                        microkernel.unsigned_operands,
-                                        microkernel.words,
-                                        microkernel.streams ? 1 : 0,
-                                        microkernel.is_short ? 1 : 0,
-                                        microkernel.has_offsets ? 1 : 0};
+  const std::array<int64_t, 10> words = {static_cast<int64_t>(microkernel.job),
+                                         static_cast<int64_t>(microkernel.type),
+                                         microkernel.vectors,
+                                         static_cast<int64_t>(microkernel.multiply),
+                                         microkernel.unsigned_operands,
+                                         microkernel.words,
+                                         microkernel.streams ? 1 : 0,
+                                         microkernel.is_short ? 1 : 0,
+                                         microkernel.overwrites ? 1 : 0,
+                                         microkernel.has_offsets ? 1 : 0};
   return request(kernel::fingerprint(words), Effort::Full,
                  microkernel.job == Microkernel::Job::Transpose ? "transpose_stage" : "multiply_tiles",
                  [microkernel, this] { return build_microkernel(microkernel, target_); });

@@ -2,10 +2,13 @@
 // Each channel of a group gets its own copy of the group's inputs in the stage.
 //
 //   parallel for each batch, block of rows, block of channels:
-//     stage the block's input with its margins, padding and widening it on the way     // It stays in cache.
-//     for each row, vector of channels, few columns:
-//       for each tap:  accumulators[column] += stage[...] * weight
-//       run the epilogue
+//     for each row:
+//       stage the input's rows that are new to it, padded and widened    // In a ring that stays in L1.
+//       for each few columns, vector of channels:
+//         for each tap:  accumulators[column] += stage[...] * weight
+//         run the epilogue
+//
+// With one spatial dimension there are only columns, and a whole block of them is staged at once.
 #include <algorithm>
 #include <numeric>
 
@@ -89,18 +92,21 @@ class DepthwiseBuilder {
 
   Procedure build() && {
     const Expr task = cut_tasks();
+    band_ = windows_.size() == 1 ? rows_->size : 1;
     for (const Window& window : windows_)
-      stage_shape_.push_back(window.span(&window == windows_.data() ? rows_->size : window.pixel.extent()));
+      stage_shape_.push_back(window.span(&window == windows_.data() ? band_ : window.pixel.extent()));
     if (depth_) stage_shape_.push_back(depth_.extent());
     stage_shape_.push_back(channels_->size);
     stage_ = procedure_.add_scratch(product(stage_shape_) * bytes_of(type_));
-    procedure_.body = {procedure_.for_tasks(task, {scope(stage()), scope(convolve())})};
+    const Expr first_row = loop_var(pool_, rows_->size / band_);
+    const Block each_band = {scope({stage(first_row)}), scope(convolve(first_row))};
+    procedure_.body = {procedure_.for_tasks(task, for_all(first_row, each_band))};
     procedure_.grain = grain_for(procedure_.tasks, work_of(kernel_).operations / 2);
     return std::move(procedure_);
   }
 
  private:
-  // As many rows as keep the stage within a quarter of the second-level cache, but at least as many as its margins.
+  // As many rows as widen to a quarter of the second-level cache, but at least as many as their margins.
   int64_t choose_rows(int64_t channels) const {
     const Window& first = windows_[0];
     int64_t row_bytes = (depth_ ? depth_.extent() : 1) * channels * bytes_of(type_);
@@ -168,10 +174,18 @@ class DepthwiseBuilder {
     })(input);
   }
 
-  Block stage() {
-    Exprs point;
+  // The input's rows take turns in the stage.
+  Expr place_in_stage(Exprs point) const {
+    point[0] = floor_mod(point[0], stage_shape_[0]);
+    return kernel::flatten(pool_, point, stage_shape_);
+  }
+
+  // Those of the rows that the band from `first_row` reads, and that the one before it did not.
+  Statement stage(Expr first_row) {
+    Exprs point = {pool_.fresh_var(windows_[0].span(rows_->size))};
     std::vector<Loop> loops;
-    for (const int64_t size : stage_shape_) loops.push_back({point.emplace_back(pool_.fresh_var(size))});
+    for (const int64_t size : std::span(stage_shape_).subspan(1))
+      loops.push_back({point.emplace_back(pool_.fresh_var(size))});
     loops.back() = {point.back(), lanes_, static_cast<int>(ceil_div(channels_->size, lanes_)), /*overlaps=*/true};
     if (depth_ && depth_.extent() <= kernel::kUnrolledPoints)
       loops.end()[-2].copies = static_cast<int>(depth_.extent());
@@ -180,26 +194,31 @@ class DepthwiseBuilder {
     Substitution in_task;
     localize(in_task, point.back());
     if (depth_) in_task.set(depth_, point.end()[-2]);
-    const kernel::Store store = {stage_, kernel::flatten(pool_, point, stage_shape_),
-                                 in_task(with_pixels_clamped(input_at(places))), pool_.boolean(true)};
-    return build_nest(target_, loops, {store}).loops();
+    const kernel::Store store = {stage_, place_in_stage(point), in_task(with_pixels_clamped(input_at(places))),
+                                 pool_.boolean(true)};
+    const Expr top = first_row * windows_[0].stride;
+    const int64_t shared = std::max<int64_t>(stage_shape_[0] - windows_[0].stride, 0);
+    return for_range(point[0], top + kernel::min_index(first_row, 1) * shared, top + stage_shape_[0],
+                     build_nest(target_, loops, {store}).loops());
   }
 
-  Block convolve() {
-    const Expr row = pool_.fresh_var(rows_->size);
+  Block convolve(Expr first_row) {
+    const Expr in_band = loop_var(pool_, band_);
+    const Expr row = first_row + in_band;
     const Expr channel = pool_.fresh_var(channels_->size);
     Exprs place;
     std::vector<Loop> loops;
     for (const Window& window : windows_) {
-      loops.push_back({loops.empty() ? row : window.pixel});
-      place.push_back(loops.back().var * window.stride + window.tap * window.dilation);
+      const bool is_first = place.empty();
+      if (!is_first || band_ > 1) loops.push_back({is_first ? in_band : window.pixel});
+      place.push_back((is_first ? row : window.pixel) * window.stride + window.tap * window.dilation);
     }
     if (depth_) place.push_back(depth_);
     place.push_back(channel);
 
     Substitution in_task(windows_[0].pixel, rows_->start + row);
     localize(in_task, channel);
-    const Expr staged = load(stage_, type_, product(stage_shape_), kernel::flatten(pool_, place, stage_shape_));
+    const Expr staged = load(stage_, type_, product(stage_shape_), place_in_stage(place));
     const Expr total =
         reduce(Kind::Add, sum_.k, {in_task(kernel::Reduction(sum_.reduce).inits[0])}, {staged * in_task(sum_.rhs)});
     in_task.set(sum_.reduce, total);
@@ -211,8 +230,10 @@ class DepthwiseBuilder {
     const int64_t most = std::clamp(kMostCode / code_size(roots_of(stores)), 2, kMostColumns);
     const int64_t columns = loops.back().var.extent();
     loops.back().copies = static_cast<int>(ceil_div(columns, ceil_div(columns, most)));
+    // Neighbouring columns then share their inputs, which stay in registers beside the weights.
+    const bool unrolls = !depth_ && 2 * sum_.k.back().extent() + loops.back().copies < target_.cpu.registers;
     loops.push_back({channel, lanes_});
-    return build_nest(target_, loops, stores, {.once = kernel_.in_place}).loops();
+    return build_nest(target_, loops, stores, {.once = kernel_.in_place, .unrolls_terms = unrolls}).loops();
   }
 
   const Kernel& kernel_;
@@ -228,6 +249,7 @@ class DepthwiseBuilder {
 
   std::vector<std::pair<Expr, Expr>> outer_;  // The other axes, and their values in this task.
   std::optional<Pieces> rows_, channels_;
+  int64_t band_ = 0;  // Rows that are staged and convolved together.
   Ints stage_shape_;
   int stage_ = 0;
 };

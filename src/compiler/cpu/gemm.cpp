@@ -30,6 +30,9 @@ using kernel::Linear;
 using kernel::round_up;
 using kernel::Substitution;
 
+constexpr int64_t kShortK = 256;        // Words.
+constexpr int kMostEpilogueCode = 160;  // Instructions, in the copies for a whole row of a panel.
+
 struct Blocking {
   int64_t block_k;  // At most.
   int64_t block_m;  // It is rounded up to whole register tiles.
@@ -188,6 +191,9 @@ class GemmBuilder {
   kernel::Store store(int buffer, Expr index, Expr value) const {
     return {buffer, index, value->type == Scalar::Index ? from_index(value, Scalar::I64) : value, pool_.boolean(true)};
   }
+
+  // Then what is done once for each result is a large part of the work, and is worth more code.
+  bool has_short_k() const { return roles_.is_prepacked && !k_block_.is(Kind::Var) && block_k_ <= kShortK; }
 
   int lanes_within(int64_t extent) const { return cpu::lanes_within(target_, lanes_, extent); }
 
@@ -356,7 +362,8 @@ class GemmBuilder {
     const int64_t each_step = ceil_div(bytes, ceil_div(likely, tile_) * steps);
     const Statement header{.stores = {store(header_, pool_.index(kAheadEach), pool_.index(each_step * steps)),
                                       store(header_, pool_.index(kAheadStep), pool_.index(each_step))}};
-    const auto tiles_from = [&](const Microkernel& multiplier, Expr count, Expr skipped) {
+    const auto tiles_from = [&](Microkernel multiplier, Expr count, Expr skipped) {
+      multiplier.overwrites = has_short_k();
       const Expr done = floor_div(first + skipped, tile_) * (each_step * steps);
       const Pointer ahead = {panel_.buffer, Scalar::I8, panel_.index * bytes_of(type_) + bytes + done};
       return call(multiplier, count, first, skipped, ahead, {k_table_, Scalar::I64, pool_.index(0)});
@@ -405,7 +412,12 @@ class GemmBuilder {
       each.guard = kernel_.in_place ? each.guard & columns_->is_fresh(column) : each.guard;
     count = kernel::min_index(count, is_last * most);
     if (roles_.by_rows) return finish_by_rows(std::move(stores), row, column, count);
-    const Nest nest = build_nest(target_, {{column, lanes_within(width_)}}, stores, {.once = kernel_.in_place});
+    Loop across{column, lanes_within(width_)};
+    // Unrolled, it keeps each column's scale and bias in registers.
+    const auto vectors = static_cast<int>(ceil_div(width_, across.lanes));
+    if (has_short_k() && vectors > 1 && vectors * code_size(roots_of(stores)) <= kMostEpilogueCode)
+      across = {column, across.lanes, vectors, /*overlaps=*/true};
+    const Nest nest = build_nest(target_, {across}, stores, {.once = kernel_.in_place});
     return {for_range(row, pool_.index(0), count, nest.loops())};
   }
 

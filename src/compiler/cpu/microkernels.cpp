@@ -112,7 +112,7 @@ Procedure multiply_tiles(const Microkernel& microkernel, const Target& target) {
     const Expr sums = by_matrices ? row_of_matrices(microkernel, accumulators[first_of(i)],
                                                     accumulators[first_of(i) + vectors], is_second(i))
                                   : accumulators[i];
-    write.stores.push_back({kAccumulators, place, sums + earlier, pool.boolean(true)});
+    write.stores.push_back({kAccumulators, place, microkernel.overwrites ? sums : sums + earlier, pool.boolean(true)});
   }
   procedure.body = {procedure.for_tasks(tile, for_all(strip, {write}))};
   return procedure;

@@ -111,19 +111,23 @@ class VectorExpander final : public kernel::Expander {
   Exprs partial_totals(const Reduction& reduction, Expr own, const Copies& copies, int lanes) {
     kernel::Cascade cascade(reduction.op, reduction.values[0].pool(), reduction.values[0]->type);
     std::vector<std::pair<Loop, Pieces>> loops;  // From the innermost.
+    const int unrolled = options_.unrolls_terms && !own ? static_cast<int>(reduction.vars.back().extent()) : 1;
     for (Expr var : std::views::reverse(reduction.vars)) {
       Loop loop{var, var == own ? lanes : 1};
-      if (var == reduction.vars.back())
-        loop.copies = accumulators_for(reduction, std::max<int64_t>(var.extent() / loop.lanes, 1), copies.size());
+      if (var == reduction.vars.back()) {
+        const int64_t steps = std::max<int64_t>(var.extent() / loop.lanes, 1);
+        loop.copies = unrolled > 1 ? unrolled : accumulators_for(reduction, steps, copies.size());
+      }
       const int64_t size = int64_t{loop.lanes} * loop.copies;
       loops.emplace_back(loop, Pieces(var, size, cascade.add_loop(ceil_div(var.extent(), size))));
     }
     Copies terms = copies;
     for (const auto& [loop, pieces] : std::views::reverse(loops)) terms = multiply(terms, loop, pieces);
     const std::vector<Exprs> values = expand({reduction.values[0]}, terms);
-    const Exprs sums = cascade.run(terms.size(), lanes, [&](Exprs state) {
-      for (size_t i = 0; i < state.size(); ++i) {
-        state[i] = select(terms[i].fresh, accumulate(reduction.op, state[i], values[i][0]), state[i]);
+    const Exprs sums = cascade.run(terms.size() / unrolled, lanes, [&](Exprs state) {
+      for (size_t i = 0; i < terms.size(); ++i) {
+        Expr& sum = state[i / unrolled];
+        sum = select(terms[i].fresh, accumulate(reduction.op, sum, values[i][0]), sum);
       }
       return state;
     });

@@ -32,8 +32,9 @@ struct Loop {
 };
 
 struct NestOptions {
-  bool once = false;    // No point may be stored twice.
-  bool scalar = false;  // Reductions are written out in full, with no loops or vectors.
+  bool once = false;           // No point may be stored twice.
+  bool scalar = false;         // Reductions are written out in full, with no loops or vectors.
+  bool unrolls_terms = false;  // The last variable of a reduction across vectors has no loop.
 };
 
 struct Nest {

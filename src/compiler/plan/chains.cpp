@@ -98,7 +98,12 @@ class ChainCutter {
           sizes.push_back(size);
       }
     }
-    std::ranges::sort(sizes, {}, [&](int64_t size) { return size <= ideal ? ideal - size : size; });
+    // Threads come in even numbers, so an odd few tiles leave some of them idle at the end.
+    constexpr int64_t kFewTiles = 32;
+    std::ranges::sort(sizes, {}, [&](int64_t size) {
+      const int64_t tiles = kernel.points() / size;
+      return (size <= ideal ? ideal - size : size) + (tiles < kFewTiles && tiles % 2 != 0 ? ideal / 3 : 0);
+    });
     sizes.resize(std::min<size_t>(sizes.size(), 3));
     for (int64_t& size : sizes) size = kernel.points() / size;
     return sizes;

@@ -23,6 +23,7 @@ using Placement = Fusion::Placement;
 constexpr double kKernelSizeLimit = 1500;  // Operations in one kernel; also bounds the depth of recursion.
 constexpr int kReductionVarLimit = 24;     // Variables that one kernel's reductions may have.
 constexpr int kDeepestDivisions = 3;
+constexpr int kLongestEpilogue = 24;        // Ops, when looking back for a contraction.
 constexpr double kRepeatedCodeLimit = 40;   // Operations that may be written out again for further uses.
 constexpr double kSmallContraction = 8192;  // Up to this many products, a contraction is a plain reduction.
 constexpr double kWorthThreads = 65536;     // Elements from which a reduction wants all threads.
@@ -49,6 +50,7 @@ struct Group {
   double size = 0;
   bool reduces = false;
   bool contracts = false;
+  int waiting_contractions = 1;  // Those of which it could be the epilogue. It takes only one.
   bool attends = false;
   bool stages_window = false;
   std::vector<int64_t> extents;
@@ -232,6 +234,9 @@ class Fuser final : public Context {
       if (required) fusion_.placements[node.id] = Placement::Root;
     } else if (is_always_root(node.op) || is_marked_stored(node) || outlives_its_source(node, uses)) {
       start_group(node);
+    } else if (narrows_what_is_stored(node, uses)) {
+      --uses[0].group->waiting_contractions;
+      start_group(node);
     } else if (!required && should_inline(node, uses)) {
       for (Use use : uses) {
         use.repeated += uses.size() > 1 ? own_cost(node) : 0;
@@ -354,6 +359,32 @@ class Fuser final : public Context {
   // they do better to read narrow numbers.
   static bool is_staged_for_window(const std::vector<Use>& uses) {
     return std::ranges::any_of(uses, [](const Use& use) { return use.packed && use.group->stages_window; });
+  }
+
+  // The large contraction from which only elementwise ops lead to the node, and which nothing else reads.
+  const Node* contraction_behind(const Node& node, int steps = kLongestEpilogue) const {
+    if (is_contraction(node.op) && is_large_contraction(node)) return &node;
+    if (steps == 0 || info(node.op).kind != OpKind::Elementwise) return nullptr;
+    const auto cost = [&](Value operand) { return facts_[operand.node].cost; };
+    const Node& dearest = *std::ranges::max(node.operands, {}, cost).node;
+    const bool is_own = facts_[&dearest].cost >= kReductionCost && facts_[&node].cost >= facts_[&dearest].cost;
+    return is_own ? contraction_behind(dearest, steps - 1) : nullptr;
+  }
+
+  bool joins_contractions(const Node& node) const {
+    if (node.operands.size() != 2 || facts_[&node].cost < 2 * kReductionCost) return false;
+    const Node* first = contraction_behind(*node.operands[0].node);
+    const Node* second = contraction_behind(*node.operands[1].node);
+    return first != nullptr && second != nullptr && first != second;
+  }
+
+  // Whether the node narrows the sums of a contraction that its user has no room for, such as the second of a residual
+  // block's two. Something must be stored then, and this is smaller than the sums.
+  bool narrows_what_is_stored(const Node& node, const std::vector<Use>& uses) const {
+    if (node.op != Op::Convert || uses.size() != 1 || uses[0].packed) return false;
+    if (uses[0].group->waiting_contractions < 2) return false;
+    const Node* contraction = contraction_behind(node);
+    return contraction != nullptr && node.type().bytes() < contraction->type().bytes();
   }
 
   // The central decision: whether each user computes the node for itself, or it goes to memory.
@@ -534,6 +565,7 @@ class Fuser final : public Context {
     group.size += reduces ? 10 : std::max(own_cost(node), 1.0);
     if (info(node.op).kind == OpKind::Elementwise) {
       for (const Value& operand : node.operands) add_use(*operand.node, use);
+      if (joins_contractions(node)) ++group.waiting_contractions;
       return;
     }
     if (reduces) use.repeated = 0;

@@ -54,6 +54,7 @@ struct CpuFeatures {
   int registers = 16;  // Vector registers.
   bool has_fma = false;
   bool has_f16_conversions = false;
+  bool has_bf16_narrowing = false;         // From a whole vector of f32. It takes subnormals for zero.
   bool has_avx2 = false;                   // Permutes of a whole vector by indices in another.
   bool has_avx512 = false;                 // Masks on any access, scaling by a power of two, and tables of 16 floats.
   int64_t l2_bytes = int64_t{512} * 1024;  // Of one core.

@@ -229,6 +229,24 @@ Value* emit_index(IRBuilderBase& builder, Expr node, const std::vector<Value*>& 
   return builder.CreateSelect(node.is(Kind::Min) ? builder.CreateICmpSLT(x, y) : builder.CreateICmpSGT(x, y), x, y);
 }
 
+Value* is_subnormal(IRBuilderBase& builder, Value* floats) {
+  constexpr int kSubnormalClass = 0x20;
+  return builder.CreateIntrinsic(intrinsic::x86_avx512_fpclass_ps_512, {}, {floats, builder.getInt32(kSubnormalClass)});
+}
+
+Value* narrow_to_bf16(IRBuilderBase& builder, Value* floats) {
+  Value* halves = builder.CreateIntrinsic(intrinsic::x86_avx512bf16_cvtneps2bf16_512, {}, {floats});
+  return builder.CreateBitCast(halves, floats->getType()->getWithNewType(builder.getInt16Ty()));
+}
+
+Value* narrow_subnormals_to_bf16(IRBuilderBase& builder, Value* floats, Value* others) {
+  Value* words = builder.CreateBitCast(floats, floats->getType()->getWithNewType(builder.getInt32Ty()));
+  Value* is_odd = builder.CreateAnd(builder.CreateLShr(words, 16), 1);
+  Value* rounded = builder.CreateAdd(builder.CreateAdd(words, is_odd), integer(words->getType(), 0x7FFF));
+  Value* halves = builder.CreateTrunc(builder.CreateLShr(rounded, 16), others->getType());
+  return builder.CreateSelect(is_subnormal(builder, floats), halves, others);
+}
+
 Expr expand_for(const Target& target, Expr node) {
   switch (node->kind) {
     case Kind::Math: return kernel::expand_math(node, target.cpu.has_fma);

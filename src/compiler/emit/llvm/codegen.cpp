@@ -318,6 +318,7 @@ Target cpu_target(const std::string& name) {
   cpu.has_avx512 = has("+avx512f,+avx512bw,+avx512dq,+avx512vl");
   cpu.has_fma = has("+fma");
   cpu.has_f16_conversions = has("+f16c");
+  cpu.has_bf16_narrowing = cpu.has_avx512 && has("+avx512bf16");
   cpu.vector_bytes = cpu.has_avx512 ? 64 : (has("+avx") ? 32 : 16);
   cpu.registers = cpu.has_avx512 ? 32 : 16;
 

@@ -379,7 +379,18 @@ class Emitter {
     return emit_index(builder_, node, values(node->args, 1));
   }
 
+  // The instruction flushes subnormals, so a vector that has one is rounded in integers.
+  Value* emit_bf16_narrowing(Expr node) {
+    Value* x = value(node[0]);
+    const auto by_instruction = [&] { return narrow_to_bf16(builder_, x); };
+    const auto mended = [&] { return narrow_subnormals_to_bf16(builder_, x, by_instruction()); };
+    return branch(all_of(builder_.CreateNot(is_subnormal(builder_, x))), by_instruction, mended);
+  }
+
   Value* compute(Expr node) {
+    const bool narrows = node.is(Kind::Cast) && node->type == Scalar::BF16 && node[0]->type == Scalar::F32;
+    if (narrows && target_.cpu.has_bf16_narrowing && node->lanes == target_.lanes(Scalar::F32))
+      return emit_bf16_narrowing(node);
     if (const Expr expanded = expand_for(target_, node)) return value(expanded, node->lanes);
     switch (node->kind) {
       case Kind::Load: return emit_load(node);

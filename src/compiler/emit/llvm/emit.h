@@ -33,6 +33,11 @@ llvm::Value* emit_arithmetic(llvm::IRBuilderBase& builder, const Target& target,
 // one 32 where its range allows.
 llvm::Value* emit_index(llvm::IRBuilderBase& builder, Expr node, const std::vector<llvm::Value*>& args);
 
+// For a whole vector of f32 on a CPU that has_bf16_narrowing. The last mends the lanes that the second has flushed.
+llvm::Value* is_subnormal(llvm::IRBuilderBase& builder, llvm::Value* floats);
+llvm::Value* narrow_to_bf16(llvm::IRBuilderBase& builder, llvm::Value* floats);
+llvm::Value* narrow_subnormals_to_bf16(llvm::IRBuilderBase& builder, llvm::Value* floats, llvm::Value* others);
+
 // A node in terms of others, if the target has no instruction for it.
 Expr expand_for(const Target& target, Expr node);
 
