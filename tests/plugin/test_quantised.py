@@ -84,6 +84,28 @@ def test_int8_takes_any_codes_in_small_groups(dtype, zero, group, rows, cpu, mon
     assert 1e-3 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 1e-2
 
 
+def tied_six_bits(x, ids, low, upper, scale):
+    shifts = 2 * jax.lax.broadcasted_iota(jnp.int32, (2, 1, 1), 0)
+    high = jax.lax.shift_right_logical(*jnp.broadcast_arrays(upper.astype(jnp.int32)[:, :, None], shifts)) & 3
+    levels = low.astype(jnp.int32) | high.reshape(low.shape) << 4
+    weights = ((levels.astype(jnp.float32) - 32) * scale).reshape(len(low), -1)
+    embedded = weights[ids]
+    return x @ weights.T, embedded / jnp.abs(embedded).sum()
+
+
+@needs_int8
+@pytest.mark.parametrize("cpu", cpus())
+@pytest.mark.parametrize("rows", [1, 5, 40])
+def test_int8_takes_six_bits_in_two_arrays_that_a_gather_also_reads(rows, cpu, monkeypatch, int8):
+    monkeypatch.setenv("CANTER_CPU", cpu)
+    weights = np.array([7]), codes(jnp.uint4, 600, 3, 16, 16), codes(jnp.uint4, 600, 3, 8, 16), normal(600, 3, 16, 1)
+    multiply, x = fresh(tied_six_bits), normal(rows, 768)
+    assert_agrees(multiply, whole_bytes(rows, 768, block=16), *weights, tolerance=1e-5)
+    [rounded, _], [exact, _] = (run_on(name, jax.jit(multiply), x, *weights) for name in ("canter", "cpu"))
+    assert 1e-3 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 1e-2
+    assert jax.jit(multiply).lower(x, *weights).compile().memory_analysis().temp_size_in_bytes <= 3 * x.nbytes
+
+
 @pytest.mark.parametrize("rows", [4, 20])
 def test_int8_keeps_zeros_and_nans(rows, int8):
     spelling = SPELLINGS["int4_channels"]

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from reference import assert_agrees, cpus, normal
+from reference import assert_agrees, cpus, normal, run_on
 
 NCHW, NHWC = ("NCHW", "OIHW", "NCHW"), ("NHWC", "HWIO", "NHWC")
 BF16 = jnp.bfloat16
@@ -252,6 +252,14 @@ def test_a_bf16_product_keeps_infinities_and_nans_apart(constant):
     with np.errstate(invalid="ignore"):
         expected = (a.astype(np.float32)[:, :, None] * b.astype(np.float32)).sum(1).astype(BF16)
     np.testing.assert_array_equal(actual.astype(np.float32), expected.astype(np.float32))
+
+
+def test_narrowing_to_bf16_keeps_subnormals():
+    x = normal(512)
+    x[100:300:7] *= 1e-39
+    x[:4] = np.nan, np.inf, np.finfo(np.float32).max, np.nextafter(np.finfo(np.float32).tiny, 0, dtype=np.float32)
+    [narrow] = run_on("canter", jax.jit(lambda x: x.astype(jnp.bfloat16)), x)
+    np.testing.assert_array_equal(narrow.view(np.uint16), x.astype(jnp.bfloat16).view(np.uint16))
 
 
 def test_a_bf16_product_keeps_subnormals_at_the_highest_precision():

@@ -112,6 +112,18 @@ def test_gguf(kind, types, tmp_path):
     check_logits(tmp_path / "model.gguf", model, 1e-4 if types == ["F32"] else 0.03)
 
 
+def test_six_bit_codes_are_packed_for_integer_products(tmp_path):
+    sizes = {"hidden_size": 256, "intermediate_size": 512, "initializer_range": 0.05}
+    model = hf.AutoModelForCausalLM.from_config(hf.AutoConfig.for_model("qwen2", **CAUSAL["qwen2"] | sizes)).eval()
+    write_gguf(model.requires_grad_(False), path := tmp_path / "model.gguf", ["Q6_K"])
+    tokens = text(20).tolist()
+    exact, rounded = (logits_by_steps(decoder_for(path, int8_activations=it)[0], tokens, 17) for it in (False, True))
+    assert 0 < (rounded - exact).norm() < 0.03 * exact.norm()
+    [weight, *_] = (it for it in Checkpoint(str(path)).load(None)[1].values() if isinstance(it, Quantized))
+    packed = weight.in_six_bits()
+    assert 4 * (packed.codes.nbytes + packed.upper_bits.nbytes) == 3 * weight.codes.nbytes
+
+
 def test_a_gguf_file_from_the_command(tmp_path, generate, refused):
     model, path = causal("llama").requires_grad_(False), tmp_path / "model.gguf"
     write_gguf(model, path, ["Q8_0"])

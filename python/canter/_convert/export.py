@@ -70,10 +70,21 @@ def _chat_template(tokenizer: Any) -> str | None:
     return (template.get("default") if isinstance(template, dict) else template) or None
 
 
+def _laid_out(
+    weights: Mapping[str, Weight], conversion: Conversion, machines: Mapping[str, Any]
+) -> Mapping[str, Weight]:
+    """Only a CPU's integer products unpack six bits faster than they could read the two that are saved."""
+    if not conversion.int8_activations or list(machines.get("targets") or ()) != ["cpu"]:
+        return weights
+    narrow = {id(it): it for it in weights.values() if isinstance(it, Quantized) and it.has_six_bits}
+    packed = {key: weight.in_six_bits() for key, weight in narrow.items()}  # Tied weights stay one.
+    return {name: packed.get(id(weight), weight) for name, weight in weights.items()}
+
+
 def write(source: Source, path: FilePath, conversion: Conversion, machines: Mapping[str, Any]) -> None:
     """`machines` has the targets and their kin, as for write_file()."""
     context = conversion.context or min(source.longest_context or DEFAULT_CONTEXT, DEFAULT_CONTEXT)
-    programs = Programs(source.model, source.weights, context, conversion.parallel)
+    programs = Programs(source.model, _laid_out(source.weights, conversion, machines), context, conversion.parallel)
     if conversion.context:
         require_memory(programs.slot_bytes, f"the cache for {context} tokens", "use a lower --context or --max-tokens")
     tokenizer = _tokenizer_json(source.tokenizer)

@@ -82,7 +82,8 @@ def _q6_k(blocks: Tensor, shape: Shape) -> Quantized:
     low, high, scales, scale = blocks.split([128, 64, 16, 2], -1)
     codes = _nibbles(low.unflatten(-1, (2, 64))) | _fields(high.unflatten(-1, (2, 32)), 2).flatten(-2) << 4
     codes = (codes.view(torch.int8) - 32).flatten(-2).unflatten(-1, (16, 16))
-    return Quantized(shape, codes, (_half(scale)[..., None], scales.contiguous().view(torch.int8)[..., None]))
+    tables = _half(scale)[..., None], scales.contiguous().view(torch.int8)[..., None]
+    return Quantized(shape, codes, tables, has_six_bits=True)
 
 
 READERS: dict[str, Callable[[Tensor, Shape], Quantized]] = {

@@ -15,6 +15,11 @@ def _as_floats(tensor: torch.Tensor, declare: Declare) -> Value:
     return declare(tensor, Type(tuple(tensor.shape), tensor.dtype)).to(torch.float32)
 
 
+def _as_nibbles(pairs: torch.Tensor, declare: Declare) -> Value:
+    *groups, width = pairs.shape
+    return declare(pairs, Type((*groups, 2 * width), torch.uint4))
+
+
 @dataclass(frozen=True)
 class Plain:
     """A tensor as the checkpoint has it. Narrow floats are widened as they are read."""
@@ -47,14 +52,31 @@ class Quantized:
     offsets: tuple[torch.Tensor, ...] = ()
     transposed: bool = False  # The model's matrix is [in, out].
     dtype: torch.dtype = torch.float32
+    has_six_bits: bool = False  # The codes lie in [-32, 32), and are [row, block, group, member].
+    upper_bits: torch.Tensor | None = None  # See in_six_bits().
+
+    def in_six_bits(self) -> "Quantized":
+        """Without a sign, and in two arrays of nibbles: each code's low bits, and its other two.
+
+        The first half of a block has the low bits of the second array's nibbles, and the second half the high ones.
+        """
+        codes = (self.codes + 32).view(torch.uint8)
+        first, second = (codes >> 4).chunk(2, dim=2)
+        return replace(self, codes=in_pairs(codes & 15), zero=32, upper_bits=in_pairs(first | second << 2))
+
+    def _levels(self, declare: Declare) -> Value:
+        if self.codes.dtype == torch.int8:
+            return declare(self.codes, Type(tuple(self.codes.shape), torch.int8))
+        low = _as_nibbles(self.codes, declare)
+        if self.upper_bits is None:
+            return low
+        upper = _as_nibbles(self.upper_bits, declare).to(torch.int32)
+        upper = upper.reshape((*upper.shape[:2], 1, *upper.shape[2:]))
+        shifts = low.builder.iota((1, 1, 2, 1, 1), 2) * 2
+        return low.to(torch.int32) | (upper >> shifts & 3).reshape(low.shape) << 4
 
     def value(self, declare: Declare) -> Value:
-        *groups, width = self.codes.shape
-        is_packed = self.codes.dtype == torch.uint8
-        x = declare(
-            self.codes, Type((*groups, 2 * width), torch.uint4) if is_packed else Type((*groups, width), torch.int8)
-        )
-        x = x.to(self.dtype)
+        x = self._levels(declare).to(self.dtype)
         if isinstance(self.zero, torch.Tensor):
             x = x - _as_floats(self.zero, declare)
         elif self.zero:

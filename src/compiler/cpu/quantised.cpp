@@ -120,8 +120,17 @@ class Splitter {
            kernel::code_size({core}) - kernel::code_size({product_.code}) <= kCostliestCore;
   }
 
-  // A block of activations as bytes in two halves. Nibbles come out of a word as its even ones and its odd ones, so
-  // for them the halves hold the even steps and the odd steps.
+  // Nibbles come out of a word as its even ones and its odd ones, and activations are laid out to suit.
+  enum class Order : uint8_t { Plain, EvenFirstInBlock, EvenFirstInWord };
+
+  static Expr step_at(Expr half, Expr place, Order order) {
+    if (order == Order::EvenFirstInBlock) return place * 2 + half;
+    if (order == Order::Plain) return half * place.extent() + place;
+    return half * place.extent() + floor_div(place, 8) * 8 + floor_mod(place, 4) * 2 +
+           floor_mod(floor_div(place, 4), 2);
+  }
+
+  // A block of activations as bytes in two halves.
   struct RoundedBlock {
     Expr half, place;       // Variables.
     Expr byte, scale, sum;  // The sum is that of the bytes.
@@ -129,7 +138,7 @@ class Splitter {
     Expr scaled_sum() const { return cast(sum, Scalar::F32) * scale; }
   };
 
-  RoundedBlock round_block(const BlockWeights& weights) const {
+  RoundedBlock round_block(const BlockWeights& weights, Order order) const {
     const int64_t steps = weights.block_steps;
     auto activation = [&](Expr offset) {
       return product_.at_step(weights.block * steps + offset)(product_.activation);
@@ -144,9 +153,8 @@ class Splitter {
       return cast(select(is_nan(x), zero, x), Scalar::I32);  // The scale then carries the NaN or the infinity.
     };
     RoundedBlock result{.half = pool_.fresh_var(2), .place = pool_.fresh_var(steps / 2)};
-    const Expr offset = bits_ == 4 ? result.place * 2 + result.half : result.half * (steps / 2) + result.place;
     const Expr each = pool_.fresh_var(steps);
-    result.byte = cast(rounded(offset), Scalar::I8);
+    result.byte = cast(rounded(step_at(result.half, result.place, order)), Scalar::I8);
     result.scale = largest * zero.like(1.0 / 127);
     result.sum = reduced(Kind::Add, each, rounded(each));
     return result;
@@ -161,7 +169,7 @@ class Splitter {
     const Expr line = position_among(lines_) * pitch;
     const Expr scale_place = line + weights.block + 2 * words;
     const Expr sum_place = scale_place + weights.block.extent();
-    const RoundedBlock rounded = round_block(weights);
+    const RoundedBlock rounded = round_block(weights, Order::EvenFirstInBlock);
     Kernel prepare = preparation(
         {weights.block, rounded.half, rounded.place},
         {store((line + rounded.half * words + weights.block * block_words) * 4 + rounded.place, rounded.byte),
@@ -169,10 +177,9 @@ class Splitter {
          store(sum_place, rounded.scaled_sum() * rounded.scale.like(1.0 / static_cast<double>(block_words)))});
 
     auto bytes = [&](int half) { return load(shared_, Scalar::I32, size, line + weights.word + half * words); };
+    auto codes = [&](int half) { return weights.bytes_of_nibbles(pool_.index(half)); };
     auto number = [&](Expr place) { return load(shared_, Scalar::F32, size, place); };
-    const Expr whole =
-        make(Kind::SumQuads, Scalar::I32,
-             {weights.codes & kLowNibbles, bytes(0), (weights.codes >> 4) & kLowNibbles, bytes(1)}, bits_);
+    const Expr whole = make(Kind::SumQuads, Scalar::I32, {codes(0), bytes(0), codes(1), bytes(1)}, weights.all_bits());
     const Expr term =
         mul_add(cast(whole, Scalar::F32) * number(scale_place), weights.scale, weights.offset * number(sum_place));
     return {std::move(prepare),
@@ -183,7 +190,8 @@ class Splitter {
     const Record record(weights.block_steps);
     const Expr start =
         position_among(concatenated(concatenated(product_.batches, {weights.block}), product_.rows)) * record.size;
-    const RoundedBlock rounded = round_block(weights);
+    const Order of_nibbles = weights.upper ? Order::EvenFirstInWord : Order::EvenFirstInBlock;
+    const RoundedBlock rounded = round_block(weights, bits_ == 4 ? of_nibbles : Order::Plain);
     const std::optional<int> zero = weights.zero_point();
     const Expr sum = zero ? rounded.sum * -*zero : rounded.scaled_sum();
     return {preparation({weights.block, rounded.half, rounded.place},

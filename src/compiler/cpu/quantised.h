@@ -25,8 +25,7 @@ std::optional<QuantisedSteps> split_quantised_product(const kernel::Kernel& kern
 // The rest joins quantised.cpp to quantised_blocks.cpp.
 
 using kernel::BlockWeights;
-
-constexpr int64_t kLowNibbles = 0x0F0F0F0F;  // Of a word.
+using kernel::kLowNibbles;
 
 // For each batch, block and row, the shared buffer of a wide product has a record. These are its places, in words.
 struct Record {

@@ -3,8 +3,8 @@
 //   parallel for each block of M, panel of N:
 //     pack the panel's codes, scales and offsets
 //     for each slab of rows:
-//       microkernel: for each block of weights, held in registers:
-//         for each row:  accumulators[row] += scales * dot(activations, codes)    // And prefetch the next codes.
+//       microkernel: for each block of weights, held in registers:     // It also prefetches the next panel's.
+//         for each row:  accumulators[row] += scales * dot(activations, codes)
 //       run the epilogue on the slab
 #include <algorithm>
 
@@ -25,10 +25,9 @@ using kernel::Substitution;
 
 constexpr int64_t kPitch = 32;      // Columns in a panel.
 constexpr int64_t kSlabRows = 128;  // Their accumulators stay in the first-level cache.
-constexpr int64_t kPrefetchesPerTrip = 2;
 
 enum BlockArgument : uint8_t { kCodes, kScales, kOffsets, kBlockTotals, kRecords, kSizes, kNextCodes, kBlockArguments };
-enum SizeField : uint8_t { kBlockCount, kRowCount, kRowsInSlab, kPrefetchStep, kSizeFields };
+enum SizeField : uint8_t { kBlockCount, kRowCount, kPrefetchStep, kSizeFields };
 
 // Across the weights that the microkernel holds in registers.
 int block_vectors(const Target& target) { return target.cpu.registers / 16; }
@@ -52,7 +51,10 @@ class BlockBuilder {
     Block body;
     const Lookahead ahead = look_ahead(weights);
     const bool has_offsets = !weights.zero_point();
-    const int codes = pack(bitcast(weights.codes, Scalar::F32), weights.word, /*prefetches=*/ahead.step == 0, body);
+    // Codes of six bits are widened to bytes, so each word makes two rows.
+    const Expr parity = loop_var(pool_, weights.upper ? 2 : 1);
+    const Expr words = bitcast(weights.upper ? weights.bytes_of_nibbles(parity) : weights.codes, Scalar::F32);
+    const int codes = pack(words, weights.word, /*prefetches=*/ahead.step == 0, body, parity);
     const int scales = pack(weights.scale, weights.block, /*prefetches=*/true, body);
     const int offsets = has_offsets ? pack(weights.offset, weights.block, /*prefetches=*/true, body) : scales;
     const int sizes = procedure_.add_scratch(kSizeFields * int64_t{8});
@@ -60,7 +62,7 @@ class BlockBuilder {
       return kernel::Store{sizes, pool_.index(field), pool_.constant(Scalar::I64, value), pool_.boolean(true)};
     };
     body.push_back({.stores = {size(kBlockCount, weights.block.extent()), size(kRowCount, rows_),
-                               size(kRowsInSlab, slab_rows_), size(kPrefetchStep, ahead.step)}});
+                               size(kPrefetchStep, ahead.step)}});
 
     const int accumulators = procedure_.add_scratch(slab_rows_ * kPitch * 4);
     const Expr slab = loop_var(pool_, ceil_div(task_rows_, slab_rows_));
@@ -70,7 +72,7 @@ class BlockBuilder {
     const Expr batch = localize({}, {})(kernel::flatten(pool_, product_.batches, extents_of(product_.batches)));
     const Expr zero = pool_.index(0);
     const Microkernel multiplier = {
-        .job = weights.bits == 4 ? Microkernel::Job::MultiplyNibbleBlocks : Microkernel::Job::MultiplyByteBlocks,
+        .job = weights.all_bits() == 4 ? Microkernel::Job::MultiplyNibbleBlocks : Microkernel::Job::MultiplyByteBlocks,
         .type = Scalar::F32,
         .vectors = static_cast<int>(kPitch / lanes_),
         .words = static_cast<int>(record.quads),
@@ -119,7 +121,7 @@ class BlockBuilder {
     return substitution;
   }
 
-  // What the microkernel prefetches: the bytes from `start` on, `step` apart.
+  // What the microkernel prefetches: the bytes from `start` on, one `step` further for each vector of codes.
   struct Lookahead {
     Pointer start;
     int64_t step = 0;
@@ -132,24 +134,28 @@ class BlockBuilder {
     if (stride_of(codes.index, column_) != product_.steps) return {{codes.buffer, Scalar::I8, pool_.index(0)}};
     const Expr first = localize({}, pool_.index(0))(product_.at_step(pool_.index(0))(codes.index));
     const int64_t bytes = width_ * product_.steps / per_byte;
-    const int64_t strips = kPitch / lanes_ / block_vectors(target_);
-    const int64_t trips = strips * weights.block.extent() * slab_rows_;
     return {{codes.buffer, Scalar::I8, floor_div(first, per_byte) + bytes},
-            std::min(ceil_div(bytes, kPrefetchesPerTrip * trips), kLineBytes)};
+            target_.cpu.vector_bytes / (weights.upper ? 2 : 1)};
   }
 
-  // Adds to `body` what fills a new panel with `element` for all of `var`, and returns the panel.
-  int pack(Expr element, Expr var, bool prefetches, Block& body) {
-    const int buffer = procedure_.add_scratch((var.extent() + lanes_) * kPitch * 4);
+  // Adds to `body` what fills a new panel with `element` for all of `var`, and returns the panel. If `part` is a
+  // variable, each step has a row for each of its values.
+  int pack(Expr element, Expr var, bool prefetches, Block& body, Expr part = {}) {
+    const bool has_parts = part && part.is(Kind::Var);
+    const int64_t pitch = has_parts ? part.extent() * kPitch : kPitch;
+    const int buffer = procedure_.add_scratch((var.extent() + lanes_) * pitch * 4);
     const Pieces pieces(var, ceil_div(var.extent(), ceil_div(var.extent(), kMostBlockK)));
     const Expr step = pool_.fresh_var(pieces.size);
-    const Panel panel{buffer,      Scalar::F32,          static_cast<int>(kPitch / lanes_), width_, {{step}}, step,
-                      pieces.size, pieces.start * kPitch};
+    const Panel panel{
+        buffer,      Scalar::F32,         static_cast<int>(pitch / lanes_), has_parts ? pitch : width_, {{step}}, step,
+        pieces.size, pieces.start * pitch};
     const bool transposes = packing_cost(element, var, lanes_) + kTransposing < packing_cost(element, column_, lanes_);
     if (transposes && prefetches) element = with_prefetch(element, column_, kPitch);
     auto at = [&](Expr column) {
-      Substitution substitution = localize({}, column);
+      Substitution substitution =
+          localize({}, has_parts ? kernel::min_index(floor_mod(column, kPitch), width_ - 1) : column);
       substitution.set(var, pieces.start + step);
+      if (has_parts) substitution.set(part, floor_div(column, kPitch));
       return substitution(element);
     };
     append(body, for_all(pieces.number,
@@ -220,44 +226,40 @@ Procedure multiply_blocks(const Microkernel& microkernel, const Target& target) 
   // An index times a size that is known only at run time.
   auto times = [&](Expr index, SizeField field) {
     const Expr size = load(kSizes, Scalar::I64, kSizeFields, pool.index(field));
-    return known_index(from_index(index, Scalar::I64) * size, kAnySize / 64);
+    return known_index(from_index(index, Scalar::I64) * size, kAnySize / 1024);
   };
   const Record record(int64_t{4} * microkernel.words);
-  const Expr first_word = (times(block, kRowCount) + row) * record.size;
-  // The prefetches run through the next panel in order. Each trip of the row loop has its own, on its first loads.
-  const Expr trips_before_block = times(times(strip, kBlockCount) + block, kRowsInSlab);
-  auto recorded = [&](Scalar type, int64_t word) {
-    const Expr value = load(kRecords, type, kAnySize, first_word + word);
-    if (word >= kPrefetchesPerTrip) return value;
-    const Expr ahead = times(trips_before_block * kPrefetchesPerTrip + word, kPrefetchStep) +
-                       times(row * kPrefetchesPerTrip, kPrefetchStep);
-    return with_prefetched_byte(value, kNextCodes, ahead);
+  const int64_t words = record.quads * bits / 8;
+  const auto column = [&](int vector) { return (strip * vectors + vector) * lanes + pool.lane(lanes); };
+  const auto packed = [&](int buffer, Scalar type, Expr step, int vector) {
+    return load(buffer, type, kAnySize, step * kPitch + column(vector));
+  };
+  const auto codes = [&](int64_t quad, int vector) {
+    const Expr loads_before = ((times(strip, kBlockCount) + block) * words + quad % words) * vectors + vector;
+    const Expr word = with_prefetched_byte(packed(kCodes, Scalar::I32, block * words + quad % words, vector),
+                                           kNextCodes, times(loads_before, kPrefetchStep));
+    return bits == 8 ? word : (word >> (4 * (quad / words))) & kLowNibbles;
+  };
+  const auto recorded = [&](Scalar type, int64_t word) {
+    return load(kRecords, type, kAnySize, (times(block, kRowCount) + row) * record.size + word);
   };
 
   Statement clear;
   Statement add;
   for (int vector = 0; vector < vectors; ++vector) {
-    const Expr column = (strip * vectors + vector) * lanes + pool.lane(lanes);
-    auto packed = [&](int buffer, Scalar type, Expr step) {
-      return load(buffer, type, kAnySize, step * kPitch + column);
-    };
     Exprs factors;
-    for (int64_t quad = 0; quad < record.quads; ++quad) {
-      const int64_t words = record.quads * bits / 8;
-      const Expr word = packed(kCodes, Scalar::I32, block * words + quad % words);
-      factors.push_back(bits == 8 ? word : (word >> (4 * (quad / words))) & kLowNibbles);
-      factors.push_back(recorded(Scalar::I32, quad));
-    }
+    for (int64_t quad = 0; quad < record.quads; ++quad)
+      factors.insert(factors.end(), {codes(quad, vector), recorded(Scalar::I32, quad)});
     Expr sum = sum_quads(factors, bits, target);
-    const Expr place = row * kPitch + column;
+    const Expr place = row * kPitch + column(vector);
     Expr total = load(kBlockTotals, Scalar::F32, kAnySize, place, true);
     if (microkernel.has_offsets) {
-      total = mul_add(packed(kOffsets, Scalar::F32, block), recorded(Scalar::F32, record.sum), total);
+      total = mul_add(packed(kOffsets, Scalar::F32, block, vector), recorded(Scalar::F32, record.sum), total);
     } else {
       sum = sum + recorded(Scalar::I32, record.sum);
     }
-    total = mul_add(cast(sum, Scalar::F32), packed(kScales, Scalar::F32, block) * recorded(Scalar::F32, record.scale),
-                    total);
+    const Expr scale = packed(kScales, Scalar::F32, block, vector) * recorded(Scalar::F32, record.scale);
+    total = mul_add(cast(sum, Scalar::F32), scale, total);
     clear.stores.push_back({kBlockTotals, place, total.like(0), pool.boolean(true)});
     add.stores.push_back({kBlockTotals, place, total, pool.boolean(true)});
   }

@@ -133,7 +133,8 @@ std::optional<Shader> in_integers(Kernel kernel, const QuantisedProduct& product
   constexpr int64_t kTeamsBytes = 4096;  // Of shared memory, for exchanging sums.
   const RoundedActivations rounded(kernel, product);
   const std::optional<BlockWeights> weights = find_block_weights(product);
-  if (!weights || !product.whole_word(weights->word) || 4 * rounded.words() + kTeamsBytes > target.gpu.shared_bytes)
+  if (!weights || weights->upper || !product.whole_word(weights->word) ||
+      4 * rounded.words() + kTeamsBytes > target.gpu.shared_bytes)
     return std::nullopt;
 
   Exprs vars = product.rows;

@@ -128,6 +128,41 @@ Expr find_code(Expr factor, std::span<const Expr> vars) {
   return best;
 }
 
+// Then nothing can wrap that factor_weight() takes to be in range.
+bool is_only_converted(Expr root, Expr integer) {
+  return std::ranges::all_of(post_order({root}), [&](Expr node) {
+    return std::ranges::count(node->args, integer) == 0 || (is_cast(node) && is_real(node->type));
+  });
+}
+
+// The LoadNibble that an integer is, or null.
+Expr nibble_in(Expr integer) {
+  const std::optional<BitField> field = bit_field_of(integer);
+  const bool is_whole = field && field->bits == 4 && field->place == 0 && field->fill == BitField::Fill::Zeros;
+  return is_whole && field->load.is(Kind::LoadNibble) ? field->load : Expr();
+}
+
+// A code of six bits, spelled as nibble | (other nibble >> shift & 3) << 4.
+struct SixBits {
+  Expr joined, other, shift;
+};
+
+std::optional<SixBits> find_six_bits(Expr weight, Expr code) {
+  const auto operand_of = [](Expr node, Kind kind, int64_t constant) {
+    return node && node.is(kind) && node[1].is_constant(constant) ? node[0] : Expr();
+  };
+  for (Expr node : post_order({weight})) {
+    if (!node.is(Kind::Or) || node->type != Scalar::I32) continue;
+    const auto [low, high] = nibble_in(node[0]) == code ? std::pair(node[0], node[1]) : std::pair(node[1], node[0]);
+    const Expr shifted = operand_of(operand_of(high, Kind::Shl, 4), Kind::And, 3);
+    if (nibble_in(low) != code || !shifted || !shifted.is(Kind::Shr) || !nibble_in(shifted[0])) continue;
+    const Expr shift = shifted[1];
+    if (shift.is(Kind::FromIndex) && in_range(shift[0], 3).is_constant(1))
+      return SixBits{node, nibble_in(shifted[0]), shift};
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Substitution QuantisedProduct::at_step(Expr step) const {
@@ -191,15 +226,22 @@ std::optional<bool> sign_of_plain_code(Expr core, Expr code) {
   return is_signed && core.is(Kind::UCast) ? std::nullopt : std::optional(is_signed);
 }
 
+Expr BlockWeights::bytes_of_nibbles(Expr parity) const {
+  const Expr low = binary(Kind::Shr, codes, from_index(parity * 4, Scalar::I32)) & kLowNibbles;
+  return upper ? low | (binary(Kind::Shl, upper, from_index(-parity * 4 + 4, Scalar::I32)) & 0x30303030) : low;
+}
+
 std::optional<int> BlockWeights::zero_point() const {
   if (offset == offset.like(-0.0)) return 0;
-  const int middle = 1 << (bits - 1);
+  const int middle = 1 << (all_bits() - 1);
   return offset == scale * scale.like(-middle) ? std::optional(middle) : std::nullopt;
 }
 
 std::optional<BlockWeights> find_block_weights(const QuantisedProduct& product, int64_t block_steps) {
   Pool& pool = product.code.pool();
-  const Affine weight = factor_weight(product.weight, product.code, Fidelity::Relaxed);
+  const std::optional<SixBits> six = find_six_bits(product.weight, product.code);
+  const Expr formula = six ? Substitution(six->joined, product.code)(product.weight) : product.weight;
+  const Affine weight = factor_weight(formula, product.code, Fidelity::Relaxed);
   const std::optional<bool> is_signed = sign_of_plain_code(weight.core, product.code);
   if (!is_signed || product.steps % block_steps != 0) return std::nullopt;
   const int bits = product.code_bits();
@@ -212,6 +254,14 @@ std::optional<BlockWeights> find_block_weights(const QuantisedProduct& product, 
   weights.offset = product.uniform_in(weight.offset, weights.block, block_steps);
   if (!weights.scale || !weights.offset) return std::nullopt;
 
+  if (six) {
+    QuantisedProduct other = product;
+    other.code = six->other;
+    const Expr word = other.whole_word(weights.word);
+    const Expr shift = product.uniform_in(six->shift, weights.word, each);
+    if (!word || !shift || *is_signed || !is_only_converted(product.weight, six->joined)) return std::nullopt;
+    weights.upper = binary(Kind::Shr, word, shift);
+  }
   weights.codes = product.whole_word(weights.word);
   if (!weights.codes) {
     weights.codes = pool.constant(Scalar::I32, 0);

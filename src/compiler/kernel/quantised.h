@@ -43,7 +43,8 @@ Affine factor_weight(Expr weight, Expr code, Fidelity fidelity);
 // If `core` is just the code as a number, whether that has a sign.
 std::optional<bool> sign_of_plain_code(Expr core, Expr code);
 
-constexpr int kBlockSteps = 32;  // Activations that are rounded to int8 with one scale.
+constexpr int64_t kLowNibbles = 0x0F0F0F0F;  // Of a word.
+constexpr int kBlockSteps = 32;              // Activations that are rounded to int8 with one scale.
 
 // Weights for integer dot products: `codes` * `scale` + `offset`, where the codes have no sign.
 struct BlockWeights {
@@ -52,7 +53,13 @@ struct BlockWeights {
   Expr word, block;    // Variables that count the steps, in words of codes and in blocks.
   Expr codes;          // An I32 for each word.
   Expr scale, offset;  // For each block.
+  // If the codes have six bits, of which `bits` counts four: a word like `codes`, with the other two in the low bits of
+  // each nibble.
+  Expr upper;
 
+  // The word's even nibbles, or its odd ones, as the four bytes of an I32. `parity` is an index.
+  Expr bytes_of_nibbles(Expr parity) const;
+  int all_bits() const { return upper ? 6 : bits; }
   // The code that stands for 0, if that is the same in every block.
   std::optional<int> zero_point() const;
 };

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "compiler/kernel/floats.h"
+#include "compiler/kernel/index.h"
 #include "compiler/kernel/math.h"
 #include "compiler/plan/saturate.h"
 
@@ -87,9 +88,10 @@ Expr shift(Op op, DType dtype, Expr x, Expr count) {
   if (op == Op::ShiftRightArithmetic) {
     return binary(Kind::Sar, sign_extend(x, dtype), binary(Kind::UMin, count, width - 1));
   }
-  const Expr safe = count & (bits_of(x->type) - 1);
+  const bool is_short = count.is(Kind::FromIndex) && in_range(count[0], bit_width(dtype)).is_constant(1);
+  const Expr safe = is_short ? count : count & (bits_of(x->type) - 1);
   const Expr moved = op == Op::ShiftLeft ? binary(Kind::Shl, x, safe) : binary(Kind::Shr, low_bits(x, dtype), safe);
-  return select(compare(Kind::ULt, count, width), moved, x.like(0));
+  return is_short ? moved : select(compare(Kind::ULt, count, width), moved, x.like(0));
 }
 
 Expr integer_op(Op op, DType dtype, const Exprs& operands) {

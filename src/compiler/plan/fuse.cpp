@@ -23,11 +23,12 @@ using Placement = Fusion::Placement;
 constexpr double kKernelSizeLimit = 1500;  // Operations in one kernel; also bounds the depth of recursion.
 constexpr int kReductionVarLimit = 24;     // Variables that one kernel's reductions may have.
 constexpr int kDeepestDivisions = 3;
-constexpr int kLongestEpilogue = 24;        // Ops, when looking back for a contraction.
-constexpr double kRepeatedCodeLimit = 40;   // Operations that may be written out again for further uses.
-constexpr double kSmallContraction = 8192;  // Up to this many products, a contraction is a plain reduction.
-constexpr double kWorthThreads = 65536;     // Elements from which a reduction wants all threads.
-constexpr double kPackedCost = 8;           // Operations that are not worth a kernel beside the packing of an operand.
+constexpr int kLongestEpilogue = 24;          // Ops, when looking back for a contraction.
+constexpr double kRepeatedCodeLimit = 40;     // Operations that may be written out again for further uses.
+constexpr double kRepeatedWeightLimit = 200;  // The same where one use is a contraction's large operand.
+constexpr double kSmallContraction = 8192;    // Up to this many products, a contraction is a plain reduction.
+constexpr double kWorthThreads = 65536;       // Elements from which a reduction wants all threads.
+constexpr double kPackedCost = 8;  // Operations that are not worth a kernel beside the packing of an operand.
 
 constexpr double kStoreCost = 4;  // Operations, for each element.
 // The same where all uses are in one kernel: its operands would still be in cache, and storing cuts it in two.
@@ -439,8 +440,11 @@ class Fuser final : public Context {
     }
     const double extra_copies = static_cast<double>(uses.size()) - 1;
     const bool is_copied = extra_copies > 0;
-    const bool bloats_code =
-        is_copied && cost_each > 1 && extra_copies * cost_each + repeated_by_users > kRepeatedCodeLimit;
+    // Tied weights are also read by a gather, and written out they would take many times their memory.
+    const bool is_tied =
+        static_cast<double>(node.type().bytes()) > kUncachedBytes && std::ranges::any_of(uses, &Use::packed);
+    const double most_repeated = is_tied ? kRepeatedWeightLimit : kRepeatedCodeLimit;
+    const bool bloats_code = is_copied && cost_each > 1 && extra_copies * cost_each + repeated_by_users > most_repeated;
     if (bloats_code) return false;
 
     const bool would_split_kernel =

@@ -126,7 +126,8 @@ Expr expand_dot(const Target& target, Expr node) {
     if (fills_vector && target.has(dot)) return {};
     return add_products(dot, node[0], node[1], node->args.size() > 2 ? node[2] : node.like(0));
   }
-  if (fills_vector && node->imm <= target.dot_code_bits()) return {};
+  const bool fits_16_bits = ((int64_t{1} << node->imm) - 1) * INT8_MAX * std::ssize(node->args) <= INT16_MAX;
+  if (fills_vector && (node->imm <= target.dot_code_bits() || (fits_16_bits && target.has(kDotU4)))) return {};
   Expr sum = node.like(0);
   for (size_t i = 0; i < node->args.size(); i += 2) sum = add_products(kDotU8, node[i], node[i + 1], sum);
   return sum;
