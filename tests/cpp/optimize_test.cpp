@@ -208,6 +208,23 @@ TEST(HoistInvariants, ComputesOnceWhatNoTripChanges) {
   EXPECT_EQ(rewrite.after, "sine while{multiply add}");
 }
 
+TEST(NarrowToPicks, StopsWhereAnotherReaderNeedsEveryRow) {
+  const auto rows_multiplied = [](std::string_view other_result) {
+    const Rewrite rewrite(fmt::format(R"(!t = tensor<16x8xf32> !row = tensor<1x8xf32> !i = tensor<i32>
+      func.func @main(%x: !t, %w: tensor<8x8xf32>, %i: !i) -> (!row, !t) {{
+        %y = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0] : (!t, tensor<8x8xf32>) -> !t
+        %z = stablehlo.add %x, %y : !t
+        %row = stablehlo.dynamic_slice %z, %i, %i, sizes = [1, 8] : (!t, !i, !i) -> !row
+        return %row, {} : !row, !t
+      }})",
+                                      other_result),
+                          narrow_to_picks);
+    return rewrite.find(Op::DotGeneral).type().shape[0];
+  };
+  EXPECT_EQ(rows_multiplied("%x"), 1);
+  EXPECT_EQ(rows_multiplied("%y"), 16);
+}
+
 TEST(CounterOf, GivesALoopsTrips) {
   const Rewrite rewrite(counted_loop(7, kPutRow), simplify);
   EXPECT_EQ(counter_of(rewrite.find(Op::While)).value_or(Counter{}).trips, 7);

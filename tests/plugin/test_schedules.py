@@ -254,6 +254,25 @@ def test_a_bf16_product_keeps_infinities_and_nans_apart(constant):
     np.testing.assert_array_equal(actual.astype(np.float32), expected.astype(np.float32))
 
 
+PICKS = {
+    "first": lambda y, i: y[:, 0],
+    "last two": lambda y, i: y[:, -2:],
+    "dynamic": lambda y, i: lax.dynamic_slice_in_dim(y, i, 3, 1),
+    "gathered": lambda y, i: y[:, i[None]],
+    "a column": lambda y, i: y[..., 5],
+}
+
+
+@pytest.mark.parametrize("index", [7, 99])
+@pytest.mark.parametrize("pick", PICKS)
+def test_rows_picked_after_a_block_that_treats_each_by_itself(pick, index):
+    def block(x, w, i):
+        hidden = jnp.einsum("btd,de->tbe", jax.nn.standardize(x) + jnp.arange(24.0)[:, None], w)
+        return PICKS[pick](x + jnp.tanh(hidden / 99).swapaxes(0, 1) @ w.T, i)
+
+    assert_agrees(block, normal(2, 24, 32), normal(32, 24), np.int32(index), tolerance=1e-5)
+
+
 def test_narrowing_to_bf16_keeps_subnormals():
     x = normal(512)
     x[100:300:7] *= 1e-39

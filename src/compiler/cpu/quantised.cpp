@@ -148,10 +148,9 @@ class Splitter {
     // As integers, magnitudes keep their order and a NaN is the largest, at the cost of one instruction.
     const Expr largest = bitcast(reduced(Kind::Max, any, bits(activation(any)) & INT32_MAX), Scalar::F32);
     const Expr inverse = select(largest > zero.like(0x1p-120), zero.like(127) / largest, zero);
-    auto rounded = [&](Expr offset) {
-      const Expr x = unary(Kind::RoundEven, activation(offset) * inverse);
-      return cast(select(is_nan(x), zero, x), Scalar::I32);  // The scale then carries the NaN or the infinity.
-    };
+    // Adding this leaves the nearest integer in the low bits. A NaN or an infinity leaves any, and is in the scale.
+    const Expr anchor = zero.like(0x1.8p23);
+    auto rounded = [&](Expr offset) { return bits(mul_add(activation(offset), inverse, anchor)) - bits(anchor); };
     RoundedBlock result{.half = pool_.fresh_var(2), .place = pool_.fresh_var(steps / 2)};
     const Expr each = pool_.fresh_var(steps);
     result.byte = cast(rounded(step_at(result.half, result.place, order)), Scalar::I8);

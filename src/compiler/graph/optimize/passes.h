@@ -9,6 +9,9 @@ namespace canter {
 // Parameters and results of 4-bit integers become the bytes that hold them.
 void pack_nibbles(Module& module);
 
+// Where a slice or a gather picks a few rows of what a product has made, only those rows are computed.
+void narrow_to_picks(Module& module);
+
 // A reduction or scatter whose results each have a plain combiner of their own, as the parts of a complex sum do,
 // becomes one for each result.
 void separate_results(Module& module);
