@@ -25,7 +25,7 @@ enum {
   CANTER_ERROR_INVALID = 1,      // A file, a program or an argument breaks a rule.
   CANTER_ERROR_UNSUPPORTED = 2,  // It is valid, but this release or this machine cannot run it.
   CANTER_ERROR_EXHAUSTED = 3,    // Out of memory, or past a documented limit.
-  CANTER_ERROR_CANCELLED = 4,    // A loop was stopped by SIGINT.
+  CANTER_ERROR_CANCELLED = 4,    // A call was stopped by SIGINT, or by canter_context_cancel().
   CANTER_ERROR_INTERNAL = 5,     // A bug in Canter.
 };
 
@@ -66,6 +66,42 @@ CANTER_API size_t canter_tensor_bytes(const canter_tensor* tensor);
 // Points `data` at new, aligned, zeroed memory for the tensor's type and shape, which canter_tensor_free() releases.
 CANTER_API canter_error* canter_tensor_allocate(canter_tensor* tensor);
 CANTER_API void canter_tensor_free(canter_tensor* tensor);
+
+// Devices.
+
+typedef struct canter_device {
+  const char* name;       // "cpu" or "vulkan:N". Where a device is asked for, "vulkan" is the same as "vulkan:0".
+  const char* model;      // As its maker calls it.
+  const char* kind;       // "CPU", "discrete GPU", "integrated GPU", "virtual GPU", "software" or "other".
+  uint64_t memory_bytes;  // That this process may use.
+  const char* problem;    // Why Canter cannot use it, or empty.
+} canter_device;
+
+// The CPU, and then the Vulkan devices from the best, if there is a driver. NULL once `index` is past the last. The
+// struct lasts as long as the process, and later releases may add fields at its end.
+CANTER_API const canter_device* canter_device_at(size_t index);
+
+// Gives the present value of one of these:
+//   "bytes_in_use"    In buffers and temporaries. The CPU counts only those of 64 KiB or more.
+//   "bytes_held"      The same, with memory that is kept for later ones.
+//   "bytes_uploaded"  Copied to the device from the host so far.
+//   "threads"         Of the host, that share a kernel or a compilation.
+CANTER_API canter_error* canter_device_statistic(const char* device, const char* name, uint64_t* value);
+
+// Buffers: tensors that stay on a device. Their contents never change.
+
+typedef struct canter_buffer canter_buffer;
+
+// Copies a tensor to a device.
+CANTER_API canter_error* canter_buffer_create(const char* device, const canter_tensor* from, canter_buffer** buffer);
+// Its type and shape, with NULL for `data`. They belong to the buffer.
+CANTER_API const canter_tensor* canter_buffer_type(const canter_buffer* buffer);
+// Waits for the contents, and copies their first `bytes` out.
+CANTER_API canter_error* canter_buffer_read(const canter_buffer* buffer, void* to, size_t bytes);
+// Gives the memory back once the calls that use it have ended. Any later use of the contents is an error, so other
+// threads may still hold the buffer. Returns 1, or 0 if they were gone already.
+CANTER_API int32_t canter_buffer_discard(canter_buffer* buffer);
+CANTER_API void canter_buffer_free(canter_buffer* buffer);
 
 // Programs: code, constants and initial state. They never change.
 
@@ -143,6 +179,32 @@ CANTER_API void canter_instance_free(canter_instance* instance);
 CANTER_API canter_error* canter_call(canter_instance* instance, const canter_function* function,
                                      const canter_tensor* arguments, size_t argument_count,
                                      const canter_tensor* results, size_t result_count);
+
+// A context lets a call reach its caller, and the caller stop it.
+typedef struct canter_context canter_context;
+
+// Does the op `stablehlo.custom_call @canter.call_host`, on the thread that made the call. `config` is the op's
+// backend_config string, and the op needs `has_side_effect = true` to keep its place. A complex tensor comes as a real
+// one with a last dimension of 2, and I4 and U4 as I8 and U8. It returns NULL once it has written the results, or else
+// a message, which ends the call and is copied at once. It may make calls of its own, but none that must wait for the
+// one that it is in.
+typedef const char* (*canter_callback)(void* user, const char* config, const canter_tensor* arguments,
+                                       size_t argument_count, const canter_tensor* results, size_t result_count);
+
+// `callback` may be NULL.
+CANTER_API canter_error* canter_context_create(canter_callback callback, void* user, canter_context** context);
+// Its calls, now and later, end with CANTER_ERROR_CANCELLED at their next kernel or trip of a loop.
+CANTER_API void canter_context_cancel(canter_context* context);
+CANTER_API void canter_context_free(canter_context* context);
+
+// canter_call() on buffers of the program's device, for a function whose sizes are fixed. It makes a buffer for each
+// result. On a GPU it may return before the work is done, and a failure after that is reported by a read.
+// `context` may be NULL, and so may `donated`, which has a flag for each argument. A call that is not refused discards
+// the donated ones, and a result whose alias is among them takes over its memory.
+CANTER_API canter_error* canter_call_buffers(canter_instance* instance, const canter_function* function,
+                                             canter_context* context, canter_buffer* const* arguments,
+                                             const uint8_t* donated, size_t argument_count, canter_buffer** results,
+                                             size_t result_count);
 
 // Copy a variable's value out, or in. Only a mutable one can be written.
 CANTER_API canter_error* canter_instance_read(canter_instance* instance, const char* name, const canter_tensor* to);

@@ -78,8 +78,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # The result, and then the paramete
     "dtype_name": (c_char_p, c_int32),
     "load": (c_void_p, c_char_p, c_void_p, c_size_t, c_void_p),
     "private_export": (c_void_p, c_char_p, c_char_p, c_char_p),
-    "private_buffer_create": (c_void_p, c_void_p, c_char_p, c_void_p, c_void_p),
-    "private_buffer_free": (None, c_void_p),
+    "buffer_create": (c_void_p, c_char_p, c_void_p, c_void_p),
+    "private_buffer_borrow": (c_void_p, c_void_p, c_void_p),
+    "buffer_free": (None, c_void_p),
     "private_instance_create": (c_void_p, c_void_p, c_void_p, c_size_t, c_void_p),
     "compile": (c_void_p, c_char_p, c_size_t, c_void_p, c_size_t, c_void_p),
     "program_free": (None, c_void_p),
@@ -179,8 +180,9 @@ class Function:
 
 
 class Program:
-    def __init__(self, handle: c_void_p) -> None:
+    def __init__(self, handle: c_void_p, options: Options) -> None:
         self.handle = handle
+        self.device = str(options.get("device") or "cpu")
         _free_later(self, "program_free", handle)
         self.functions = [Function(pointer) for pointer in _until_null("program_function", handle)]
         self.variables = {
@@ -204,8 +206,13 @@ class Buffer:
 
     def __init__(self, program: Program, name: str, address: int) -> None:
         self.handle = c_void_p()
-        _check(_api("private_buffer_create")(program.handle, name.encode(), address, byref(self.handle)))
-        _free_later(self, "private_buffer_free", self.handle)
+        variable = program.variables[name]
+        contents = byref(_tensor(variable.spec, address))
+        if program.device == "cpu" and not variable.mutable:
+            _check(_api("private_buffer_borrow")(contents, byref(self.handle)))
+        else:
+            _check(_api("buffer_create")(program.device.encode(), contents, byref(self.handle)))
+        _free_later(self, "buffer_free", self.handle)
 
 
 class Instance:
@@ -272,13 +279,13 @@ def compile(source: str | bytes, options: Options) -> Program:
     data = source.encode() if isinstance(source, str) else source
     handle = c_void_p()
     _check(_api("compile")(data, len(data), *_options(options), byref(handle)))
-    return Program(handle)
+    return Program(handle, options)
 
 
 def load(path: str | os.PathLike[str], options: Options) -> Program:
     handle = c_void_p()
     _check(_api("load")(os.fsencode(path), *_options(options), byref(handle)))
-    return Program(handle)
+    return Program(handle, options)
 
 
 def export(manifest: str, path: str | os.PathLike[str], weights: str | os.PathLike[str] | None) -> None:

@@ -1,5 +1,6 @@
 // The contract between the compiler and the runtime's routines: their names, buffers and configs.
-// A routine's buffers are its operands and then its results. A complex one has an extra last dimension of 2.
+// A routine's buffers are its operands and then its results. A complex one has an extra last dimension of 2, and one of
+// 4-bit integers has bytes.
 #pragma once
 
 #include <cstdint>
@@ -37,6 +38,9 @@ constexpr std::string_view kFail = "canter.fail";
 
 // Calls a function of the host. The config is its id, in decimal.
 constexpr std::string_view kCallback = "canter.callback";
+
+// Calls the callback of the C API's context, and gives it the config.
+constexpr std::string_view kCallHost = "canter.call_host";
 
 // Any other name is an XLA FFI target.
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from reference import assert_agrees, cpus, normal, run_on
+from reference import assert_agrees, cpus, normal, run_module, run_on
 
 NCHW, NHWC = ("NCHW", "OIHW", "NCHW"), ("NHWC", "HWIO", "NHWC")
 BF16 = jnp.bfloat16
@@ -271,6 +271,21 @@ def test_rows_picked_after_a_block_that_treats_each_by_itself(pick, index):
         return PICKS[pick](x + jnp.tanh(hidden / 99).swapaxes(0, 1) @ w.T, i)
 
     assert_agrees(block, normal(2, 24, 32), normal(32, 24), np.int32(index), tolerance=1e-5)
+
+
+def test_a_scatter_takes_indices_of_four_bits():
+    module = """func.func @main(%x: tensor<3xf32>, %i: tensor<4x1xui4>, %u: tensor<4xf32>) -> tensor<3xf32> {
+      %0 = "stablehlo.scatter"(%x, %i, %u) ({
+      ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+        %sum = stablehlo.add %a, %b : tensor<f32>
+        stablehlo.return %sum : tensor<f32>
+      }) {scatter_dimension_numbers = #stablehlo.scatter<inserted_window_dims = [0], scatter_dims_to_operand_dims = [0],
+          index_vector_dim = 1>} : (tensor<3xf32>, tensor<4x1xui4>, tensor<4xf32>) -> tensor<3xf32>
+      return %0 : tensor<3xf32>
+    }"""
+    indices = np.array([[2], [0], [9], [2]]).astype(jnp.uint4)
+    [sums] = run_module(module, np.zeros(3, np.float32), indices, np.float32([1, 2, 4, 8]))
+    assert sums.tolist() == [2, 0, 9]
 
 
 def test_narrowing_to_bf16_keeps_subnormals():

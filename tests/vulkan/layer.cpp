@@ -1,6 +1,7 @@
 // A Vulkan layer that makes the driver below it look like another device, or fail.
 //   TEST_VULKAN_PROFILE=NAME        one of kProfiles
 //   TEST_VULKAN_FAIL=FUNCTION:N     that function returns the VkResult N
+//   TEST_VULKAN_FAIL_ONCE_MADE=FILE  but only from when this file exists
 //   TEST_VULKAN_CODE_BYTES=N        pipeline caches have N bytes, and each that is given back prints a line
 //   TEST_VULKAN_WRONG_MATRICES=1    cooperative matrices give wrong answers
 #include <vulkan/vk_layer.h>
@@ -9,6 +10,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <map>
 #include <string>
 #include <string_view>
@@ -66,6 +68,8 @@ const Profile& profile() {
 VkResult injected(std::string_view function) {
   const std::string_view wanted = setting("TEST_VULKAN_FAIL");
   if (!wanted.starts_with(function) || wanted.size() <= function.size()) return VK_SUCCESS;
+  const std::string_view trigger = setting("TEST_VULKAN_FAIL_ONCE_MADE");
+  if (!trigger.empty() && !std::filesystem::exists(trigger)) return VK_SUCCESS;
   return static_cast<VkResult>(std::stoi(std::string(wanted.substr(function.size() + 1))));
 }
 

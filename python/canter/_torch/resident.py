@@ -62,7 +62,7 @@ def _forget(resident: "Resident | None", key: tuple[int, ...]) -> None:
 
 class Resident:
     def __init__(self, text: str, options: Mapping[str, Any]) -> None:
-        self._program, self._device = _native.compile(text, options), options.get("device") or "cpu"
+        self._program = _native.compile(text, options)
         self._held = WeakIdKeyDictionary()  # The _Copy of each tensor that this program has been given.
         # A call for each set of buffers, with what it has packed from them. It goes when any of them does.
         self.calls: dict[tuple[int, ...], tuple[Callable[..., None], list[Any]]] = {}
@@ -85,5 +85,5 @@ class Resident:
         copy: _Copy | None = self._held.get(tensor)
         if copy is None:
             by_device = _copies.setdefault(tensor, weakref.WeakValueDictionary())
-            copy = self._held[tensor] = by_device.setdefault(self._device, _Copy())
+            copy = self._held[tensor] = by_device.setdefault(self._program.device, _Copy())
         return copy.current(tensor, self._program, name)

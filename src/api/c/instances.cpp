@@ -1,5 +1,5 @@
+#include "api/c/buffer.h"
 #include "api/c/handles.h"
-#include "runtime/cpu/device.h"
 
 using namespace canter::capi;
 
@@ -52,41 +52,15 @@ extern "C" CANTER_API canter_error* canter_private_call(canter_instance* instanc
   });
 }
 
-// It lets several programs use one copy of a weight on a device.
-struct canter_private_buffer {
-  std::shared_ptr<canter::runtime::Buffer> memory;
-};
-
-// Copies `contents`, which are as many bytes as the variable `name` takes, to the program's device. The CPU
-// only borrows those of a constant.
-extern "C" CANTER_API canter_error* canter_private_buffer_create(const canter_program* program, const char* name,
-                                                                 const void* contents, canter_private_buffer** buffer) {
-  return guarded([&] {
-    *required(buffer, "buffer") = nullptr;
-    const canter::bundle::Model& model = *required(program, "program")->model;
-    const canter::bundle::Variable& variable = model.variables()[model.find_variable(required(name, "name"))];
-    const size_t bytes = buffer_bytes(variable.spec);
-    if (model.device().info().shares_host_memory && !variable.is_mutable) {
-      *buffer = new canter_private_buffer{canter::runtime::borrow_host_memory(contents, bytes)};
-      return;
-    }
-    const auto memory = model.device().allocate(bytes);
-    if (bytes > 0) model.device().upload(memory->handle(), required(contents, "contents"), bytes);
-    *buffer = new canter_private_buffer{memory};
-  });
-}
-
-// The memory lasts until the instances that have it are freed too.
-extern "C" CANTER_API void canter_private_buffer_free(canter_private_buffer* buffer) { delete buffer; }
-
-// An instance whose variables, in the program's order, are these buffers.
+// An instance whose variables, in the program's order, are these buffers, so that several programs can use one copy of
+// a weight. It writes to those of the mutable ones.
 extern "C" CANTER_API canter_error* canter_private_instance_create(const canter_program* program,
-                                                                   const canter_private_buffer* const* buffers,
-                                                                   size_t count, canter_instance** instance) {
+                                                                   const canter_buffer* const* buffers, size_t count,
+                                                                   canter_instance** instance) {
   return guarded([&] {
     *required(instance, "instance") = nullptr;
-    std::vector<std::shared_ptr<canter::runtime::Buffer>> memory;
-    for (const auto* buffer : list(buffers, count, "buffers")) memory.push_back(required(buffer, "buffer")->memory);
+    std::vector<canter_buffer::Memory> memory;
+    for (const auto* buffer : list(buffers, count, "buffers")) memory.push_back(required(buffer, "buffer")->memory());
     *instance = new canter_instance(required(program, "program")->model, memory);
   });
 }

@@ -52,8 +52,13 @@ RoutineStep Binder::routine_of(const plan::Step& source) {
                          .config = node.attributes.text("config"),
                          .buffers = addresses_of(source),
                          .inputs = static_cast<uint32_t>(node.operands.size())};
-  for (const Value& operand : node.operands) routine.specs.push_back({operand.dtype(), operand.shape()});
-  for (const Type& type : node.types) routine.specs.push_back({type.dtype, type.shape});
+  // Integers of four bits are packed only at a function's edge.
+  const auto as_stored = [](const Type& type) {
+    const DType byte = is_signed(type.dtype) ? DType::I8 : DType::U8;
+    return TensorSpec{is_packed(type.dtype) ? byte : type.dtype, type.shape};
+  };
+  for (const Value& operand : node.operands) routine.specs.push_back(as_stored(operand.type()));
+  for (const Type& type : node.types) routine.specs.push_back(as_stored(type));
   return routine;
 }
 

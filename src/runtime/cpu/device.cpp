@@ -1,5 +1,7 @@
 #include "runtime/cpu/device.h"
 
+#include <atomic>
+
 #include "runtime/cpu/executable.h"
 
 namespace canter::runtime {
@@ -28,14 +30,21 @@ class CpuDevice final : public Device {
 
   DeviceStatistics statistics() override {
     const MemoryUsage usage = memory_usage();
-    return {.bytes_in_use = usage.in_use, .bytes_held = usage.in_use + usage.pooled, .peak_bytes_in_use = usage.peak};
+    return {.bytes_in_use = usage.in_use,
+            .bytes_held = usage.in_use + usage.pooled,
+            .peak_bytes_in_use = usage.peak,
+            .bytes_uploaded = uploaded_};
   }
 
   std::shared_ptr<Buffer> allocate(size_t bytes) override {
     return std::make_shared<HostBuffer>(*this, Allocation(bytes));
   }
 
-  void upload(Handle to, const void* from, size_t bytes) override { copy_bytes(to, from, bytes); }
+  void upload(Handle to, const void* from, size_t bytes) override {
+    copy_bytes(to, from, bytes);
+    uploaded_ += bytes;
+  }
+
   void download(Handle from, void* to, size_t bytes) override { copy_bytes(to, from, bytes); }
   void copy(Handle to, Handle from, size_t bytes) override { copy_bytes(to, from, bytes); }
 
@@ -44,6 +53,9 @@ class CpuDevice final : public Device {
     if (is_gpu_target(program.target)) fail(ErrorKind::Invalid, "{} was compiled for a GPU", program.name);
     return std::make_unique<CpuExecutable>(*this, std::move(program), resolver, constants);
   }
+
+ private:
+  std::atomic<uint64_t> uploaded_ = 0;
 };
 
 }  // namespace

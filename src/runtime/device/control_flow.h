@@ -61,7 +61,10 @@ class ControlFlow {
       for (const Instruction& instruction : block) {
         switch (instruction.kind) {
           case Kind::Launches:
-            for (const Launch& launch : instruction.launches) run.launch(launch);
+            for (const Launch& launch : instruction.launches) {
+              check_interrupt();
+              run.launch(launch);
+            }
             break;
           case Kind::Routine: call_routine(instruction); break;
           case Kind::While: loop_while(instruction); break;

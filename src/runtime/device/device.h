@@ -37,6 +37,7 @@ struct DeviceStatistics {
   std::optional<uint64_t> peak_bytes_in_use;
   std::optional<uint64_t> driver_allocations;
   uint64_t submissions = 0;
+  uint64_t bytes_uploaded = 0;  // By upload().
 };
 
 // Device memory. It may be dropped while work that uses it is still under way.

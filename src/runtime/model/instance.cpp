@@ -12,6 +12,13 @@
 namespace canter::bundle {
 namespace {
 
+runtime::Event run_prepared(const Function& function, std::span<const runtime::Handle> handles,
+                            PreparedFunctions& functions, StepObserver* observer) {
+  const runtime::Executable& executable = function.executable();
+  const bool prepares = !executable.program().preparations.empty();
+  return executable.run(handles, observer, prepares ? &functions.of(function.entry(), executable) : nullptr);
+}
+
 // The addresses that one call runs on. They are the caller's own, but for a tensor that is misaligned for its type,
 // and an argument that a result would overwrite: those are staged in a buffer of the device's. On a device with memory
 // of its own, all are. So is one that must be padded to its bucket's sizes.
@@ -29,15 +36,7 @@ class Frame {
     place_arguments(arguments, results);
   }
 
-  void bind_variables(const std::vector<std::shared_ptr<void>>& state) {
-    void** pointer = pointers_.data();
-    for (const std::vector<Port>* ports : {&function_.entry().parameters, &function_.entry().results}) {
-      for (const Port& port : *ports) {
-        if (port.variable != kFromCaller) *pointer = state[port.variable].get();
-        ++pointer;
-      }
-    }
-  }
+  std::span<runtime::Handle> handles() { return pointers_; }
 
   void run(PreparedFunctions& functions, StepObserver* observer) {
     if (const Sizing* sizing = function_.sizing()) {
@@ -46,10 +45,7 @@ class Frame {
       device_.upload(*pointers_.insert(pointers_.begin() + parameter_ports_, stage(bytes).handle()), table.data(),
                      bytes);
     }
-    const runtime::Executable& executable = function_.executable();
-    const bool prepares = !executable.program().preparations.empty();
-    const runtime::Event done =
-        executable.run(pointers_, observer, prepares ? &functions.of(function_.entry(), executable) : nullptr);
+    const runtime::Event done = run_prepared(function_, pointers_, functions, observer);
     for (const Staged& it : staged_) {
       if (it.result == nullptr) continue;
       if (it.padding) {
@@ -171,12 +167,38 @@ void Instance::call_unchecked(const Function::Choice& choice, std::span<const ca
                               std::span<const canter_tensor> results, StepObserver* observer) {
   const Function& function = *choice.bucket;
   Frame frame(choice, arguments, results);
-  std::shared_lock reading(mutex_, std::defer_lock);
-  std::unique_lock writing(mutex_, std::defer_lock);
-  if (function.state_access() == Function::Access::Reads) reading.lock();
-  if (function.state_access() == Function::Access::Writes) writing.lock();
-  if (!state_.empty()) frame.bind_variables(state_);
+  const StateLock lock = lock_for(function);
+  if (!state_.empty()) bind_variables(function, frame.handles());
   frame.run(*prepared_, observer);
+}
+
+void Instance::submit(const Function& function, std::span<const std::shared_ptr<runtime::Buffer>> arguments,
+                      std::span<const std::shared_ptr<runtime::Buffer>> results) {
+  std::vector<runtime::Handle> handles(function.entry().parameters.size() + function.entry().results.size());
+  auto slot = function.slots().begin();
+  for (const auto buffers : {arguments, results}) {
+    for (const auto& buffer : buffers) handles[slot++->port] = buffer->handle();
+  }
+  const StateLock lock = lock_for(function);
+  bind_variables(function, handles);
+  run_prepared(function, handles, *prepared_, trace_observer());
+}
+
+Instance::StateLock Instance::lock_for(const Function& function) {
+  StateLock lock;
+  if (function.state_access() == Function::Access::Reads) lock.first = std::shared_lock(mutex_);
+  if (function.state_access() == Function::Access::Writes) lock.second = std::unique_lock(mutex_);
+  return lock;
+}
+
+void Instance::bind_variables(const Function& function, std::span<runtime::Handle> handles) const {
+  auto handle = handles.begin();
+  for (const std::vector<Port>* ports : {&function.entry().parameters, &function.entry().results}) {
+    for (const Port& port : *ports) {
+      if (port.variable != kFromCaller) *handle = state_[port.variable].get();
+      ++handle;
+    }
+  }
 }
 
 size_t Instance::checked_variable(std::string_view name, const canter_tensor& tensor) const {

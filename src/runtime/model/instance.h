@@ -1,6 +1,7 @@
 // A model with mutable state of its own.
 #pragma once
 
+#include <mutex>
 #include <shared_mutex>
 
 #include "runtime/model/model.h"
@@ -23,12 +24,21 @@ class Instance {
   void call_unchecked(const Function::Choice& choice, std::span<const canter_tensor> arguments,
                       std::span<const canter_tensor> results, StepObserver* observer = trace_observer());
 
+  // `arguments` and `results` are memory of the model's device, which the caller has checked. It does not wait.
+  void submit(const Function& function, std::span<const std::shared_ptr<runtime::Buffer>> arguments,
+              std::span<const std::shared_ptr<runtime::Buffer>> results);
+
   void read(std::string_view name, const canter_tensor& to);
   void write(std::string_view name, const canter_tensor& from);
   void save(const std::string& path);
   void restore(const std::string& path);
 
  private:
+  using StateLock = std::pair<std::shared_lock<std::shared_mutex>, std::unique_lock<std::shared_mutex>>;
+
+  StateLock lock_for(const Function& function);
+  // Fills in the variables among the handles of the function's ports.
+  void bind_variables(const Function& function, std::span<runtime::Handle> handles) const;
   size_t checked_variable(std::string_view name, const canter_tensor& tensor) const;
 
   std::shared_ptr<const Model> model_;

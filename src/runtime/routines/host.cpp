@@ -2,11 +2,29 @@
 
 #include <charconv>
 #include <string>
+#include <utility>
 
 #include "runtime/routines/routines.h"
 #include "support/error.h"
 
 namespace canter {
+namespace {
+
+thread_local const HostCallScope::Handler* current_handler = nullptr;
+
+}  // namespace
+
+HostCallScope::HostCallScope(const Handler& handler) : outer_(std::exchange(current_handler, &handler)) {}
+
+HostCallScope::~HostCallScope() { current_handler = outer_; }
+
+Routine prepare_host_call(const RoutineStep& step) {
+  return [step](void* const* buffers) {
+    if (current_handler == nullptr || !*current_handler)
+      fail(ErrorKind::Invalid, "the program calls its host, so needs a context that has a callback");
+    (*current_handler)(step, buffers);
+  };
+}
 
 Host& host() {
   static Host the_host;

@@ -2,6 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+
+#include "abi/program.h"
 
 namespace canter {
 
@@ -15,5 +18,19 @@ struct Host {
 
 // Set once, before any program is loaded.
 Host& host();
+
+// While it lives, `handler` does the kCallHost steps of this thread's runs. It may be empty.
+class HostCallScope {
+ public:
+  using Handler = std::function<void(const RoutineStep& step, void* const* buffers)>;
+
+  explicit HostCallScope(const Handler& handler);
+  HostCallScope(const HostCallScope&) = delete;
+  HostCallScope& operator=(const HostCallScope&) = delete;
+  ~HostCallScope();
+
+ private:
+  const Handler* outer_;
+};
 
 }  // namespace canter

@@ -30,6 +30,7 @@ Routine prepare_routine(const RoutineStep& step) {
     if (step.name == name) return prepare(step);
   }
   if (Routine routine = prepare_device_routine(step)) return routine;
+  if (step.name == kCallHost) return prepare_host_call(step);
   return step.name == kCallback ? prepare_callback(step) : prepare_ffi_call(step);
 }
 

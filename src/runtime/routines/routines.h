@@ -13,6 +13,7 @@ Routine prepare_qr(const RoutineStep& step);
 Routine prepare_reflector_product(const RoutineStep& step);
 Routine prepare_fail(const RoutineStep& step);
 Routine prepare_callback(const RoutineStep& step);
+Routine prepare_host_call(const RoutineStep& step);
 Routine prepare_ffi_call(const RoutineStep& step);
 
 // Null if the step is not one of those in abi/device_routines.h.

@@ -31,7 +31,8 @@ class Device final : public runtime::Device {
     return {.bytes_in_use = context_.heap.bytes_in_use(),
             .bytes_held = context_.heap.bytes_held(),
             .driver_allocations = context_.heap.allocations(),
-            .submissions = context_.queue.submitted()};
+            .submissions = context_.queue.submitted(),
+            .bytes_uploaded = uploaded_};
   }
 
   std::shared_ptr<runtime::Buffer> allocate(size_t bytes) override {
@@ -43,6 +44,7 @@ class Device final : public runtime::Device {
     const auto lock = context_.lock();
     context_.queue.upload(target.piece(), from, bytes);
     target.mark_written();
+    uploaded_ += bytes;
   }
 
   void download(Handle from, void* to, size_t bytes) override {
@@ -85,6 +87,7 @@ class Device final : public runtime::Device {
   }
 
   Context context_;
+  uint64_t uploaded_ = 0;  // The context's lock guards it.
 };
 
 // Never destroyed, since buffers may be dropped at any point of the process's exit.

@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <csignal>
 #include <ctime>
+#include <utility>
 
 namespace canter {
 namespace {
@@ -83,7 +84,7 @@ void wrap_host_handler() {
 
 }  // namespace
 
-InterruptScope::InterruptScope(bool watch) : watching_(watch && on_main_thread()) {
+InterruptScope::InterruptScope(bool watch) : watching_(watch && unwatched_flag == &kNeverSet && on_main_thread()) {
   if (!watching_ || depth++ != 0) return;
   wrap_host_handler();
   stop_flag = 0;
@@ -96,8 +97,8 @@ InterruptScope::~InterruptScope() {
 
 const std::atomic<uint8_t>& InterruptScope::flag() const { return watching_ ? stop_flag : *unwatched_flag; }
 
-BorrowedInterrupt::BorrowedInterrupt(const std::atomic<uint8_t>& flag) { unwatched_flag = &flag; }
+BorrowedInterrupt::BorrowedInterrupt(const std::atomic<uint8_t>& flag) : outer_(std::exchange(unwatched_flag, &flag)) {}
 
-BorrowedInterrupt::~BorrowedInterrupt() { unwatched_flag = &kNeverSet; }
+BorrowedInterrupt::~BorrowedInterrupt() { unwatched_flag = outer_; }
 
 }  // namespace canter

@@ -22,13 +22,16 @@ class InterruptScope {
   bool watching_;
 };
 
-// While it lives, this thread's runs stop when `flag` becomes non-zero.
+// While it lives, this thread's runs stop when `flag` becomes non-zero, and not on SIGINT.
 class BorrowedInterrupt {
  public:
   explicit BorrowedInterrupt(const std::atomic<uint8_t>& flag);
   BorrowedInterrupt(const BorrowedInterrupt&) = delete;
   BorrowedInterrupt& operator=(const BorrowedInterrupt&) = delete;
   ~BorrowedInterrupt();
+
+ private:
+  const std::atomic<uint8_t>* outer_;
 };
 
 }  // namespace canter

@@ -171,6 +171,14 @@ Value* emit_integer(IRBuilderBase& builder, Kind kind, Value* a, Value* b) {
   }
 }
 
+// Schedules unpack the nibbles in their stores. This is for one that is elsewhere, such as in a scatter's condition.
+Expr expand_nibble(Expr node) {
+  const LoadView view(node);
+  const Expr byte = load(view.buffer, Scalar::I8, (view.size + 1) / 2, floor_div(view.index, 2), view.is_written);
+  return binary(Kind::Shr, unsigned_cast(byte, Scalar::I32), from_index(floor_mod(view.index, 2) * 4, Scalar::I32)) &
+         15;
+}
+
 }  // namespace
 
 llvm::Type* llvm_type(IRBuilderBase& builder, Scalar type, int lanes) {
@@ -252,6 +260,7 @@ Expr expand_for(const Target& target, Expr node) {
     case Kind::Math: return kernel::expand_math(node, target.cpu.has_fma);
     case Kind::Scale:
       return target.cpu.has_avx512 && node->lanes == target.lanes(node->type) ? Expr() : kernel::expand_scale(node);
+    case Kind::LoadNibble: return expand_nibble(node);
     case Kind::WideMul: return kernel::expand_wide_mul(node);
     case Kind::MulPairs:
     case Kind::MulQuads:

@@ -135,7 +135,8 @@ Values lower_foreign_call(Builder& builder, const Node& node) {
 
   const std::string& target = node.attributes.text("call_target_name");
   const Ints aliases = result_aliases(node);
-  const bool takes_text = target == routine_name::kCallback || target == routine_name::kFail;
+  const bool takes_text =
+      target == routine_name::kCallback || target == routine_name::kCallHost || target == routine_name::kFail;
   Attributes attributes = {{"call_target_name", target},
                            {"has_side_effect", ordered},
                            {"config", takes_text ? node.attributes.text("backend_config") : ffi_config(node, aliases)}};
