@@ -16,25 +16,22 @@ function(canter_stage folder)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/src/${folder} ${view}/${folder} SYMBOLIC)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${folder}/*.cpp)
   list(FILTER sources EXCLUDE REGEX /gloo/gloo.cpp$)  # A module of its own: see gloo.cmake.
+  list(FILTER sources EXCLUDE REGEX "/support/os/(${other_systems})/")
   add_library(${name} STATIC ${sources})
   target_include_directories(${name} PUBLIC ${view})
   target_link_libraries(${name} PUBLIC ${dependencies})
 endfunction()
 
-# canter_library(NAME STAGE...) makes a shared library with all of those stages. It needs only the C library, and
-# exports only what exports.map lists.
+# canter_library(NAME STAGE...) makes a shared library with all of those stages. It needs only the system's libraries.
 function(canter_library name)
   canter_stage_targets(stages ${ARGN})
-  add_library(${name} SHARED ${PROJECT_SOURCE_DIR}/cmake/no_destructors.c)
+  add_library(${name} SHARED)
   foreach(stage ${stages})
     target_sources(${name} PRIVATE $<TARGET_OBJECTS:${stage}>)
   endforeach()
-  set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
-  set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports})
   target_link_libraries(${name} PRIVATE ${stages})
   target_include_directories(${name} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-  # Worker threads never stop, so the library must outlive a dlclose().
-  target_link_options(${name} PRIVATE -static-libstdc++ -static-libgcc LINKER:--version-script=${exports}
-                      LINKER:--as-needed LINKER:-z,defs LINKER:-z,nodelete
-                      LINKER:--wrap=__cxa_atexit,--wrap=atexit)
+  if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+    canter_link_for_linux(${name})
+  endif()
 endfunction()

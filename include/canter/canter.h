@@ -12,7 +12,13 @@
 extern "C" {
 #endif
 
+#ifndef _WIN32
 #define CANTER_API __attribute__((visibility("default")))
+#elif defined(CANTER_BUILDING)
+#define CANTER_API __declspec(dllexport)
+#else
+#define CANTER_API
+#endif
 
 // The library's version, such as "0.1.0".
 CANTER_API const char* canter_version(void);

@@ -1,6 +1,7 @@
 """The disk cache's folder. Its settings are those of src/abi/program_cache.cpp."""
 
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -13,11 +14,19 @@ def capacity() -> int:
     return int(megabytes) << 20 if megabytes.isdecimal() else 0
 
 
+def _user_cache_folder() -> str | None:
+    if sys.platform == "win32":
+        return os.environ.get("LOCALAPPDATA")
+    if (chosen := os.environ.get("XDG_CACHE_HOME", "")).startswith("/"):
+        return chosen
+    home = os.environ.get("HOME")
+    return home and home + ("/Library/Caches" if sys.platform == "darwin" else "/.cache")
+
+
 def cache_folder() -> Path | None:
     """None if the cache is off."""
-    root, home = os.environ.get("XDG_CACHE_HOME", ""), os.environ.get("HOME")
-    default = f"{root}/canter" if root.startswith("/") else home and f"{home}/.cache/canter"
-    folder = os.environ.get("CANTER_CACHE_DIR") or default
+    root = _user_cache_folder()
+    folder = os.environ.get("CANTER_CACHE_DIR") or (root and f"{root}/canter")
     return Path(folder) if folder and capacity() else None
 
 

@@ -13,7 +13,8 @@ TEXT_COMMANDS = ("generate", "chat", "serve", "export", "cache")
 def main() -> int:
     # Python's own handling of these signals would not run until the command had finished.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    if sys.platform != "win32":
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     if sys.argv[1:] and sys.argv[1] in TEXT_COMMANDS:
         from canter._text import command
 

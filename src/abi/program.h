@@ -15,8 +15,14 @@ namespace canter {
 
 using Bytes = std::vector<std::byte>;
 
-// Runs tasks [begin, end) of a kernel. `scratch` is the calling thread's own, 64-byte aligned.
+// Runs tasks [begin, end) of a kernel. `scratch` is the calling thread's own, 64-byte aligned. On x86-64, generated
+// code follows System V's calling convention on every system.
+#ifdef _WIN32
+using KernelFunction = void(__attribute__((sysv_abi)) *)(void* const* arguments, int64_t begin, int64_t end,
+                                                         void* scratch);
+#else
 using KernelFunction = void (*)(void* const* arguments, int64_t begin, int64_t end, void* scratch);
+#endif
 
 // One position-independent function with its data. It needs no relocation, at any multiple of `alignment`.
 struct MachineCode {

@@ -9,6 +9,7 @@
 #include "abi/serialize.h"
 #include "support/error.h"
 #include "support/file.h"
+#include "support/os/files.h"
 #include "support/settings.h"
 
 namespace canter {
@@ -23,9 +24,8 @@ constexpr uint64_t kDiskBlock = 4096;
 uint64_t size_on_disk(uint64_t bytes) { return (bytes + kDiskBlock - 1) / kDiskBlock * kDiskBlock; }
 
 std::string default_folder() {
-  if (const std::string root = text_setting("XDG_CACHE_HOME"); root.starts_with('/')) return root + "/canter";
-  const std::string home = text_setting("HOME");
-  return home.empty() ? "" : home + "/.cache/canter";
+  const std::string root = os::user_cache_folder();
+  return root.empty() ? "" : root + "/canter";
 }
 
 }  // namespace
@@ -48,10 +48,10 @@ std::string ProgramCache::key(std::initializer_list<std::string_view> inputs) {
 std::optional<Program> ProgramCache::find(const std::string& key) const {
   const std::string path = folder_ + '/' + key;
   std::error_code ignored;
-  if (capacity_ == 0 || !fs::is_regular_file(path, ignored)) return std::nullopt;
+  if (capacity_ == 0 || !fs::is_regular_file(os::to_path(path), ignored)) return std::nullopt;
   try {
     Program program = deserialize(read_file(path));
-    fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
+    fs::last_write_time(os::to_path(path), fs::file_time_type::clock::now(), ignored);
     return program;
   } catch (const Error&) {
     return std::nullopt;
@@ -60,8 +60,9 @@ std::optional<Program> ProgramCache::find(const std::string& key) const {
 
 void ProgramCache::make_folder() const {
   std::error_code ignored;
+  const fs::path folder = os::to_path(folder_);
   // Entries are machine code, so nobody else may write them.
-  if (fs::create_directories(folder_, ignored)) fs::permissions(folder_, fs::perms::owner_all, ignored);
+  if (fs::create_directories(folder, ignored)) fs::permissions(folder, fs::perms::owner_all, ignored);
 }
 
 void ProgramCache::store(const std::string& key, const Program& program) const {
@@ -90,9 +91,10 @@ void ProgramCache::trim() const {
   };
   std::vector<Entry> entries;
   std::error_code error;
-  for (fs::directory_iterator file(folder_, error); !error && file != fs::directory_iterator(); file.increment(error)) {
+  for (fs::directory_iterator file(os::to_path(folder_), error); !error && file != fs::directory_iterator();
+       file.increment(error)) {
     // This also finds the drafts of processes that were killed.
-    if (file->path().filename().string().find(kSuffix) == std::string::npos) continue;
+    if (os::to_text(file->path().filename()).find(kSuffix) == std::string::npos) continue;
     std::error_code gone;
     const uint64_t size = file->file_size(gone);
     if (!gone) entries.push_back({file->last_write_time(gone), size_on_disk(size), file->path()});

@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "support/error.h"
+#include "support/os/files.h"
 #include "support/os/process.h"
 
 namespace canter {
@@ -21,7 +22,7 @@ Dump::Dump(std::string_view program, const StageOptions& options) : verifies_(op
   }
   folder_ = fmt::format("{}/{}-{:04}-{}", options.folder, os::process_id(), programs++, name);
   std::error_code error;
-  std::filesystem::create_directories(folder_, error);
+  std::filesystem::create_directories(os::to_path(folder_), error);
   if (error) fail(ErrorKind::Invalid, "CANTER_DUMP: cannot create {}: {}", folder_, error.message());
 }
 
@@ -45,7 +46,7 @@ void Dump::stage(std::string_view name, const std::function<void()>& work, const
 void Dump::write(std::string_view file, std::string_view text) {
   if (!enabled()) return;
   const std::string path = fmt::format("{}/{}", folder_, file);
-  std::ofstream stream(path, std::ios::binary);
+  std::ofstream stream(os::to_path(path), std::ios::binary);
   if (!(stream << text).flush()) fail(ErrorKind::Invalid, "CANTER_DUMP: cannot write {}", path);
 }
 

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "support/error.h"
+#include "support/os/files.h"
 #include "support/os/output_file.h"
 
 namespace canter {
@@ -23,12 +24,12 @@ std::string read_all(std::FILE* stream, const std::string& name) {
 }  // namespace
 
 std::string read_file(const std::string& path) {
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream(std::fopen(path.c_str(), "rb"), std::fclose);
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream(os::open_for_reading(path), std::fclose);
   if (!stream) fail(ErrorKind::Invalid, "{}: cannot open it: {}", path, std::strerror(errno));
   return read_all(stream.get(), path);
 }
 
-std::string read_standard_input() { return read_all(stdin, "standard input"); }
+std::string read_standard_input() { return read_all(os::standard_input(), "standard input"); }
 
 void write_file(const std::string& path, std::string_view contents) {
   OutputFile file(path);

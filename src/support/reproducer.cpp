@@ -4,6 +4,7 @@
 
 #include "support/error.h"
 #include "support/file.h"
+#include "support/os/files.h"
 
 namespace canter {
 namespace {
@@ -13,7 +14,7 @@ namespace {
   try {
     const std::string name = fmt::format("canter-reproducer-{:016x}.{}", std::hash<std::string_view>()(program),
                                          program.starts_with("ML") ? "mlirbc" : "mlir");
-    const std::string path = std::filesystem::temp_directory_path() / name;
+    const std::string path = os::to_text(std::filesystem::temp_directory_path() / name);
     write_file(path, program);
     saved = fmt::format("Please report it with the program, which is saved as {}", path);
   } catch (const std::exception& error) {

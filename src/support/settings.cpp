@@ -3,13 +3,11 @@
 #include <cstdlib>
 
 #include "support/error.h"
+#include "support/os/process.h"
 
 namespace canter {
 
-std::string text_setting(const char* name) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? text : "";
-}
+std::string text_setting(const char* name) { return os::environment_variable(name); }
 
 std::optional<int64_t> integer_setting(const char* name, int64_t least, int64_t most) {
   const std::string text = text_setting(name);

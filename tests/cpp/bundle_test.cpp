@@ -65,6 +65,15 @@ TEST(Bundle, SkipsFieldsTargetsAndFeaturesOfLaterReleases) {
   EXPECT_PRED_FORMAT2(IsSubstring, "tomorrow: this CPU lacks a new kind of step", outcome(file_of(bundle)));
 }
 
+TEST(Bundle, SkipsCodeForOtherSystems) {
+  Bundle bundle = counter();
+  EXPECT_EQ(bundle.variants[0].systems, every_system());
+  bundle.variants[0].systems = {"macos", "plan9"};
+  EXPECT_PRED_FORMAT2(IsSubstring, "its code is only for macos, plan9", outcome(file_of(bundle)));
+  EXPECT_EQ(systems_of({.target = "x86-64"}), every_system());
+  EXPECT_EQ(systems_of({.target = "aarch64"}), std::vector<std::string>{"linux"});
+}
+
 TEST(Bundle, RefusesANewerFormat) {
   std::string file = file_of(counter());
   file[8] = 3;

@@ -13,6 +13,7 @@
 #include "runtime/device/memory.h"
 #include "runtime/device/transfer.h"
 #include "support/file.h"
+#include "support/os/linux/control_groups.h"
 #include "support/os/machine.h"
 #include "support/thread_pool.h"
 #include "testing/errors.h"

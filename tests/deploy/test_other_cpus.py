@@ -3,6 +3,7 @@
 import fcntl
 import os
 import platform
+import re
 import shutil
 import subprocess
 
@@ -91,6 +92,7 @@ def test_arms_dot_instructions(cpu, emulated, instructions, path, on_arm, monkey
     code.write_bytes(b"".join(file.read_bytes().ljust(1 << 14, b"\0") for file in path.parent.glob("dump/*/*.bin")))
     listing = subprocess.check_output(["aarch64-linux-gnu-objdump", "-D", "-bbinary", "-maarch64", code], text=True)
     assert instructions <= set(listing.split())
+    assert not re.search(r"\t(add|mov)\tx18, x", listing)  # macOS keeps it for itself.
 
 
 def test_x86_without_avx(path):

@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from command import succeed
+from interpreter import interpret
 from vulkan_layers import disguised
 
 
@@ -64,3 +65,14 @@ def test_64_bit_integers_round_once_to_narrow_floats(source, integer, target, dt
     with np.errstate(over="ignore"):
         expected = np.float32([float(nearest(value, digits)) for value in values]).astype(dtype)
     np.testing.assert_array_equal(actual, expected.astype(np.float32))
+
+
+def test_apples_multiply_adds_give_the_bits_of_sums_and_products():
+    def function(x, y):
+        return x + y, x - y, x * y
+
+    values = np.array([0, -0.0, 1, -1, 0.1, -1 / 3, 1e-9, 16777217, 1e18], np.float32)
+    x, y = np.meshgrid(values, values)
+    results, _ = interpret("apple", function, x, y)
+    for actual, expected in zip(results, function(x, y), strict=True):
+        np.testing.assert_array_equal(actual.view(np.uint32), expected.view(np.uint32))

@@ -1,7 +1,7 @@
 """How much memory this process can still take, so that too little is a message and not a kill."""
 
 import re
-import resource
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -26,6 +26,10 @@ def _group_limits() -> Iterator[int]:
 
 
 def _allowances() -> Iterator[int]:
+    if sys.platform != "linux":  # Elsewhere the swap file grows, and nothing is killed.
+        return
+    import resource
+
     with suppress(OSError, IndexError):
         yield _kilobytes("/proc/meminfo", "MemAvailable")
     for kind, used in ((resource.RLIMIT_AS, "VmSize"), (resource.RLIMIT_DATA, "VmData")):

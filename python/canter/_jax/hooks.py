@@ -1,8 +1,10 @@
 """What JAX lacks on a platform that it does not know. This, envelope.py and lowerings.py use its private names."""
 
 import contextlib
+import ctypes
 import os
 import socket
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,18 +17,15 @@ from jax._src.lib.mlir.dialects import hlo
 from jax.interpreters import mlir as public_mlir
 
 from canter._jax import buffers, cache, host, lowerings
-from canter._library import library_path
+from canter._library import library, library_path
+
+_CAPSULE_NAME = b"pjrt_c_api"  # A capsule keeps only a pointer to its name.
 
 
 def install(platform: str, device: str) -> None:
     # Below the CPU's priority of 0, so that the default platform stays what it was.
     xla_bridge._nonexperimental_plugins.add(platform)
-    xla_bridge.register_plugin(
-        platform,
-        library_path=str(library_path()),
-        priority=-100,
-        options=lambda: _prepare_client(device),
-    )
+    xla_bridge.register_plugin(platform, priority=-100, options=lambda: _prepare_client(device), **_plugin())
     mlir._platforms_with_donation.append(platform)
     if device == "cpu":
         host.connect(_find_lapack)
@@ -34,9 +33,19 @@ def install(platform: str, device: str) -> None:
     _allow_persistent_cache(platform)
     _use_own_cache(platform)
     _allow_callbacks(platform)
-    os.register_at_fork(after_in_child=lambda: _refuse_to_compile(platform))
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=lambda: _refuse_to_compile(platform))
     mlir.register_lowering(buffer_callback.buffer_callback_p, _lower_buffer_callback, platform=platform)
     lowerings.install(platform, is_gpu=device != "cpu")
+
+
+def _plugin() -> dict[str, Any]:
+    """On Windows, jaxlib loads no plugin by its path, but takes its table of functions."""
+    if sys.platform != "win32":
+        return {"library_path": str(library_path())}
+    table = ctypes.CFUNCTYPE(ctypes.c_void_p)(("GetPjrtApi", library()))()
+    signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
+    return {"c_api": signature(("PyCapsule_New", ctypes.pythonapi))(table, _CAPSULE_NAME, None)}
 
 
 def _prepare_client(device: str) -> dict[str, Any]:

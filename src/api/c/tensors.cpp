@@ -21,12 +21,12 @@ size_t canter_tensor_bytes(const canter_tensor* tensor) {
 canter_error* canter_tensor_allocate(canter_tensor* tensor) {
   return guarded([&] {
     const size_t bytes = buffer_bytes(bundle::spec_of(*required(tensor, "tensor")));
-    void* data = std::aligned_alloc(kAlignment, round_up(bytes + 1, kAlignment));
+    void* data = operator new(round_up(bytes + 1, kAlignment), std::align_val_t{kAlignment}, std::nothrow);
     if (data == nullptr) fail(ErrorKind::Exhausted, "out of memory: cannot allocate {} bytes", bytes);
     tensor->data = std::memset(data, 0, bytes);
   });
 }
 
 void canter_tensor_free(canter_tensor* tensor) {
-  if (tensor != nullptr) std::free(std::exchange(tensor->data, nullptr));
+  if (tensor != nullptr) operator delete(std::exchange(tensor->data, nullptr), std::align_val_t{kAlignment});
 }

@@ -2,13 +2,14 @@
 
 #include "api/cli/commands.h"
 #include "runtime/model/file.h"
+#include "support/os/files.h"
 
 namespace canter::cli {
 
 int compile(const CompileCommand& command) {
   const std::string& output = command.options.output;
   if (output.empty()) fail(ErrorKind::Invalid, "the name of the output is empty");
-  if (std::error_code ignored; std::filesystem::equivalent(command.file, output, ignored)) {
+  if (std::error_code ignored; std::filesystem::equivalent(os::to_path(command.file), os::to_path(output), ignored)) {
     fail(ErrorKind::Invalid, "{}: the output would overwrite the source", output);
   }
   const Source source = read_source(command.file);

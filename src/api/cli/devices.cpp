@@ -21,7 +21,8 @@ std::vector<std::pair<std::string, std::string>> describe_gpus() {
 }
 
 int list_devices() {
-  fmt::print("{:10} {}, {} threads\n", "cpu", bundler::empty_variant("").name, os::usable_threads());
+  const std::string cpu = can_compile_for_cpu() ? bundler::empty_variant("").name : "only for compiled files";
+  fmt::print("{:10} {}, {} threads\n", "cpu", cpu, os::usable_threads());
   for (const auto& [name, description] : describe_gpus()) fmt::print("{:10} {}\n", name, description);
   return 0;
 }

@@ -12,8 +12,11 @@
 #include "runtime/model/file.h"
 #include "runtime/model/host_cpu.h"
 #include "runtime/routines/lapack/library.h"
+#include "support/export.h"
+#include "support/os/files.h"
 #include "support/os/machine.h"
 #include "support/os/output_file.h"
+#include "support/os/system.h"
 #include "support/settings.h"
 
 namespace canter::cli {
@@ -21,7 +24,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* kWithoutLlvm = "this build has no LLVM, so the CPU runs only files that were compiled elsewhere";
+
 std::string check_cpu() {
+  if (!can_compile_for_cpu()) return fmt::format("{}; {}", bundle::kHostTarget, kWithoutLlvm);
   const runtime::DeviceInfo& host = runtime::cpu_device().info();
   const bundle::Variant own = bundler::empty_variant("");
   if (const std::string reason = obstacle(own, host); !reason.empty()) {
@@ -55,11 +61,13 @@ std::string check_cache() {
   } catch (const Error& cause) {
     fail(cause.kind(), "{}. Nothing will be cached; set CANTER_CACHE_DIR to a folder that you can write", cause.what());
   }
-  if ((fs::status(cache.folder(), error).permissions() & fs::perms::others_write) != fs::perms::none) {
+  const fs::path folder = os::to_path(cache.folder());
+  const bool has_modes = os::kSystem != os::kWindows;
+  if (has_modes && (fs::status(folder, error).permissions() & fs::perms::others_write) != fs::perms::none) {
     fail(ErrorKind::Invalid, "{} holds machine code, and anyone can write it. Run chmod o-w on it", cache.folder());
   }
   uint64_t bytes = 0;
-  for (const auto& entry : fs::directory_iterator(cache.folder(), error)) {
+  for (const auto& entry : fs::directory_iterator(folder, error)) {
     if (const uint64_t size = entry.file_size(error); !error) bytes += size;
   }
   return fmt::format("{}, {} of {} MB used", cache.folder(), bytes >> 20, cache.capacity() >> 20);
@@ -109,7 +117,7 @@ constexpr std::pair<const char*, std::string (*)()> kChecks[] = {
     {"threads", check_threads},
     {"cache", check_cache},
     {"lapack", check_lapack},
-    {"self-test", [] { return self_test(runtime::cpu_device()); }},
+    {"self-test", [] { return can_compile_for_cpu() ? self_test(runtime::cpu_device()) : "only on a GPU"; }},
     {"vulkan", check_gpus},
 };
 
@@ -129,3 +137,5 @@ int doctor() {
 }
 
 }  // namespace canter::cli
+
+CANTER_EXPORT int canter_private_can_compile_for_cpu() { return canter::can_compile_for_cpu() ? 1 : 0; }

@@ -8,6 +8,7 @@
 #include "runtime/model/file.h"
 #include "runtime/model/tensor.h"
 #include "runtime/routines/registry.h"
+#include "support/os/files.h"
 
 namespace canter::cli {
 namespace {
@@ -33,8 +34,8 @@ const bundle::Function& first_called(const bundle::Model& model, const std::stri
 bool is_compiled_file(const std::string& path) {
   if (path.ends_with(".canter")) return true;
   std::string start(bundle::kMagic.size(), '\0');
-  if (std::error_code ignored; std::filesystem::is_regular_file(path, ignored)) {
-    std::ifstream(path).read(start.data(), std::ssize(start));
+  if (std::error_code ignored; std::filesystem::is_regular_file(os::to_path(path), ignored)) {
+    std::ifstream(os::to_path(path), std::ios::binary).read(start.data(), std::ssize(start));
   }
   return start == bundle::kMagic;
 }

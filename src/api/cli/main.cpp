@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "api/cli/commands.h"
+#include "support/export.h"
 
 namespace canter::cli {
 namespace {
@@ -138,7 +139,7 @@ std::string explain(const std::exception& error) {
 
 }  // namespace canter::cli
 
-extern "C" __attribute__((visibility("default"))) int canter_main(int argc, char** argv) {
+CANTER_EXPORT int canter_main(int argc, char** argv) {
   try {
     const int status = canter::cli::dispatch(argc, argv);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {

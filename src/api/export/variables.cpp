@@ -6,6 +6,7 @@
 #include "runtime/device/routine.h"
 #include "runtime/device/transfer.h"
 #include "runtime/model/safetensors.h"
+#include "support/os/files.h"
 
 namespace canter::bundler {
 namespace {
@@ -22,9 +23,11 @@ std::optional<bundle::Blob> blob_of(const Literal& value, const TensorSpec& spec
 }  // namespace
 
 std::string name_beside(const std::string& path, const std::string& output) {
-  const auto whole = [](const std::string& name) { return std::filesystem::absolute(name).lexically_normal(); };
+  const auto whole = [](const std::string& name) {
+    return std::filesystem::absolute(os::to_path(name)).lexically_normal();
+  };
   if (whole(path) == whole(output)) fail(ErrorKind::Invalid, "the weights and the program cannot both be {}", path);
-  return whole(path).lexically_proximate(whole(output).parent_path());
+  return os::to_text(whole(path).lexically_proximate(whole(output).parent_path()));
 }
 
 std::vector<bundle::Variable> variables_from(const std::vector<Global>& globals,

@@ -53,8 +53,10 @@ bundle::Variant empty_variant(const std::string& cpu) {
   CpuDescription description = describe_cpu(cpu.empty() ? options_from_environment().cpu : cpu);
   const std::string_view target = description.is_x86 ? bundle::kX86 : bundle::kArm;
   std::erase_if(description.features, [&](const std::string& name) { return !bundle::is_used_by_code(target, name); });
-  return {std::string(target), cpu.empty() || cpu == "native" ? description.name : cpu,
-          std::move(description.features)};
+  return {.target = std::string(target),
+          .name = cpu.empty() || cpu == "native" ? description.name : cpu,
+          .needs = std::move(description.features),
+          .systems = bundle::every_system()};
 }
 
 void add_code(bundle::Bundle& bundle, bundle::Variant& variant, Program program) {

@@ -6,6 +6,7 @@
 #include "api/pjrt/table.h"
 #include "runtime/routines/host.h"
 #include "support/error.h"
+#include "support/export.h"
 
 namespace canter::pjrt {
 namespace {
@@ -109,12 +110,12 @@ OwnedList<char> hand_over(std::string bytes) {
 
 }  // namespace canter::pjrt
 
-extern "C" __attribute__((visibility("default"))) const void* GetPjrtApi() {
+CANTER_EXPORT const void* GetPjrtApi() {
   static const canter::pjrt::Api api = canter::pjrt::make_api();
   return &api;
 }
 
-extern "C" __attribute__((visibility("default"))) void canter_set_host(
-    decltype(canter::Host::find_handler) find_handler, decltype(canter::Host::call_back) call_back) {
+CANTER_EXPORT void canter_set_host(decltype(canter::Host::find_handler) find_handler,
+                                   decltype(canter::Host::call_back) call_back) {
   canter::host() = {find_handler, call_back};
 }

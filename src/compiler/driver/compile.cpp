@@ -7,9 +7,6 @@
 #include <shared_mutex>
 
 #include "abi/program_cache.h"
-#include "compiler/cpu/backend.h"
-#include "compiler/cpu/warm_up.h"
-#include "compiler/emit/llvm/targets.h"
 #include "compiler/gpu/backend.h"
 #include "compiler/graph/legalize/pipeline.h"
 #include "compiler/graph/optimize/optimize.h"
@@ -18,6 +15,14 @@
 #include "support/os/process.h"
 #include "support/settings.h"
 #include "support/thread_pool.h"
+
+#if CANTER_LLVM
+#include "compiler/cpu/backend.h"
+#include "compiler/cpu/warm_up.h"
+#include "compiler/emit/llvm/targets.h"
+#else
+#include "compiler/driver/without_llvm.h"
+#endif
 
 namespace canter {
 namespace {
@@ -122,12 +127,15 @@ Program compile(Module module, const CompileOptions& options) {
   return program;
 }
 
+bool can_compile_for_cpu() { return CANTER_LLVM; }
+
 CpuDescription describe_cpu(const std::string& name) {
   const Target& target = known_cpu(name);
   return {target.cpu.is_x86(), target.cpu.name, cpu::enabled_features(target)};
 }
 
 void start_warming_up(const CompileOptions& options) {
+  if (!can_compile_for_cpu()) return;
   static std::once_flag started;
   std::call_once(started, [&] {
     const auto warm_up = [target = backend_for(options).target] { cpu::warm_up(target); };
@@ -144,6 +152,7 @@ std::string compiler_identity(const CompileOptions& options) {
     return fmt::format("{} for {} ({}, {} cores){}{}", build, to_string(*gpu), gpu->family, gpu->cores, int8,
                        options.half_products ? " with half products" : "");
   }
+  if (!can_compile_for_cpu()) return build + " without LLVM";
   const CpuFeatures& cpu = known_cpu(options.cpu).cpu;
   return fmt::format("{} for {} ({:08x}){}", build, cpu.name,
                      static_cast<uint32_t>(std::hash<std::string>()(cpu.features)), int8);

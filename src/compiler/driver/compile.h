@@ -43,6 +43,9 @@ CompileOptions options_from_environment();
 // Compiles a verified module. Any number of threads may call it at once.
 Program compile(Module module, const CompileOptions& options = {});
 
+// False in a build without LLVM, where all that would compile for a CPU fails and says so.
+bool can_compile_for_cpu();
+
 struct CpuDescription {
   bool is_x86 = false;
   std::string name;

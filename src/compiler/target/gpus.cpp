@@ -58,6 +58,7 @@ GpuTuning gpu_tuning_of(const GpuFeatures& features) {
     tuning = {family->cores, family->accumulators, family->matrix_accumulators, family->loads_matrices_across_k,
               Division::ByReciprocal};
   if (features.family == "software") tuning = {.division = Division::Exact, .unrolls = false};
+  tuning.adds_and_multiplies_by_fma = features.family == "apple";
   if (features.cores != 0) tuning.cores = features.cores;
   return tuning;
 }

@@ -26,6 +26,9 @@ struct GpuTuning {
   Division division = Division::Unknown;
   // Whether it pays to write inner loops out in full. A software device would take seconds to compile them.
   bool unrolls = true;
+  // Metal has no NoContraction, so MoltenVK calls an unoptimised function for each sum and product that has it. Written
+  // as fused multiply-adds, they are as exact, and take one instruction.
+  bool adds_and_multiplies_by_fma = false;
 };
 
 GpuTuning gpu_tuning_of(const GpuFeatures& features);

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "support/error.h"
+#include "support/os/files.h"
 #include "support/os/library.h"
 #include "support/settings.h"
 
@@ -14,11 +15,12 @@ using gloo_module::Receiver;
 
 // The module lies beside the library that this code is in.
 const gloo_module::Functions* load_gloo() {
-  void* module = os::open_library(os::own_library_path().replace_filename("libcanter_gloo.so"));
+  void* module = os::open_library(os::to_text(os::own_library_path().replace_filename("libcanter_gloo.so")));
   void* entry = module != nullptr ? os::find_symbol(module, gloo_module::kEntryPoint) : nullptr;
   if (entry == nullptr) {
     fail(ErrorKind::Unsupported,
-         "programs that span processes need Gloo: install libgloo0, or libgloo-dev before building Canter ({})",
+         "programs that span processes need Gloo, on Linux: install libgloo0, or libgloo-dev before building Canter "
+         "({})",
          os::library_error());
   }
   return reinterpret_cast<const gloo_module::Functions* (*)()>(entry)();

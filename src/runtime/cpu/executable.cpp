@@ -8,6 +8,7 @@
 #include "runtime/cpu/preparation.h"
 #include "support/error.h"
 #include "support/os/interrupt.h"
+#include "support/os/memory.h"
 #include "support/thread_pool.h"
 
 namespace canter::runtime {
@@ -214,6 +215,7 @@ Event CpuExecutable::submit(std::span<const Handle> buffers, const Prepared* pre
   }
 
   const DefaultFloatMode float_mode;
+  os::commit_stack();
   Run run(table, program().scratch_bytes, observer);
   control_flow_.execute(run, interrupts.flag(), observer);
   return {};

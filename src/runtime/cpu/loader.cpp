@@ -50,8 +50,7 @@ LoadedCode::~LoadedCode() {
 }
 
 void* find_import(const std::string& name) {
-  static void* const library = os::open_math_library();
-  void* function = library != nullptr ? os::find_symbol(library, name) : nullptr;
+  void* function = os::find_math_function(name);
   if (function == nullptr) fail(ErrorKind::Unsupported, "the C math library has no function '{}'", name);
   return function;
 }

@@ -8,6 +8,7 @@
 
 #include "runtime/cpu/float_mode.h"
 #include "support/error.h"
+#include "support/os/memory.h"
 #include "support/thread_pool.h"
 
 namespace canter::runtime {
@@ -157,6 +158,7 @@ class Preparer {
 
 Prepared run_preparations(const Program& program, const PreparationInputs& inputs) {
   const DefaultFloatMode float_mode;
+  os::commit_stack();
   return Preparer(program, inputs).run();
 }
 

@@ -154,7 +154,7 @@ void copy_bytes(void* to, const void* from, size_t size) {
   parallel_for(static_cast<int64_t>((size + kPiece - 1) / kPiece), 2, [&](int64_t begin, int64_t end) {
     const size_t offset = begin * kPiece;
     std::memcpy(static_cast<std::byte*>(to) + offset, static_cast<const std::byte*>(from) + offset,
-                std::min(size, end * kPiece) - offset);
+                std::min<size_t>(size, end * kPiece) - offset);
   });
 }
 

@@ -73,11 +73,12 @@ struct Code {
 constexpr std::string_view kVulkan = "vulkan";
 
 struct Variant {
-  std::string target;              // "x86-64", "aarch64" or "vulkan".
-  std::string name;                // Such as "x86-64-v3".
-  std::vector<std::string> needs;  // The features that its code uses.
-  std::vector<Code> code;          // For each entry.
-  std::optional<Code> probe;       // If it uses cooperative matrices. See probe.h.
+  std::string target;                // "x86-64", "aarch64" or "vulkan".
+  std::string name;                  // Such as "x86-64-v3".
+  std::vector<std::string> needs;    // The features that its code uses.
+  std::vector<Code> code;            // For each entry.
+  std::optional<Code> probe;         // If it uses cooperative matrices. See probe.h.
+  std::vector<std::string> systems;  // Those that its code suits. Older files have none: see systems_of().
 };
 
 // Marks a program whose save has not finished. Its variables name `pending_file`, which is about to become

@@ -66,7 +66,7 @@ class SummingSink {
   void write(std::string_view bytes) {
     sink_(bytes);
     while (!bytes.empty()) {
-      const size_t size = std::min(bytes.size(), kBlockBytes - written_ % kBlockBytes);
+      const size_t size = std::min<size_t>(bytes.size(), kBlockBytes - written_ % kBlockBytes);
       XXH3_64bits_update(&state_, bytes.data(), size);
       bytes.remove_prefix(size);
       written_ += size;

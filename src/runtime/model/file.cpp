@@ -13,6 +13,8 @@
 #include "runtime/model/probe.h"
 #include "runtime/model/weights.h"
 #include "support/error.h"
+#include "support/os/files.h"
+#include "support/os/system.h"
 
 namespace canter::bundle {
 namespace {
@@ -31,7 +33,7 @@ Bundle read_with_weights(const std::string& path) {
     const auto is_inside = [](const Variable& variable) { return variable.weights_file.empty(); };
     if (std::ranges::all_of(bundle.variables, is_inside)) return bundle;
     try {
-      map_weights(bundle, std::filesystem::path(path).parent_path());
+      map_weights(bundle, os::to_path(path).parent_path());
     } catch (const Error&) {
       // Step 3 of a save (see weights.cpp) can also take a pending file away, between two looks at it.
       if (contents.file->was_replaced(path) || (bundle.handover && !std::exchange(looked_twice, true))) continue;
@@ -94,12 +96,25 @@ Bundle read_bundle(const Blob& contents) {
   }
 }
 
+std::vector<std::string> systems_of(const Variant& variant) {
+  if (!variant.systems.empty()) return variant.systems;
+  return variant.target == kArm ? std::vector{std::string(os::kLinux)} : every_system();
+}
+
+std::vector<std::string> every_system() {
+  return {std::string(os::kLinux), std::string(os::kMacOs), std::string(os::kWindows)};
+}
+
 std::string obstacle(const Variant& variant, const runtime::DeviceInfo& device) {
   const std::string_view here = device.gpu ? kVulkan : kHostTarget;
   if (variant.target != here) return fmt::format("it is for {}, and this is {}", variant.target, here);
   if (device.gpu) {
     const std::string missing = first_missing(fmt::format("{}", fmt::join(variant.needs, " ")), *device.gpu);
     return missing.empty() ? "" : fmt::format("{} lacks {}", device.model, missing);
+  }
+  if (std::ranges::count(systems_of(variant), os::kSystem) == 0) {
+    return fmt::format("its code is only for {}{}", fmt::join(systems_of(variant), ", "),
+                       variant.systems.empty() ? ", since it may use the register x18" : "");
   }
   std::vector<std::string_view> missing;
   for (const std::string& feature : variant.needs) {

@@ -11,6 +11,11 @@ namespace canter::bundle {
 // Reads a file's contents and checks all but its variants. Variables in safetensors files have no `initial` yet.
 Bundle read_bundle(const Blob& contents);
 
+// The operating systems that a CPU's variant suits. Older files do not say: their code for x86-64 suits every system,
+// and that for AArch64 only Linux.
+std::vector<std::string> systems_of(const Variant& variant);
+std::vector<std::string> every_system();
+
 // Why the device cannot run the variant; empty if it can.
 std::string obstacle(const Variant& variant, const runtime::DeviceInfo& device);
 

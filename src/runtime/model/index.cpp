@@ -25,7 +25,7 @@ struct Extent {
 void fields(auto& io, Is<Extent> auto& x) { io(1, x.offset); io(2, x.size); }
 void fields(auto& io, Is<Code> auto& x) { fields(io, x.program); io(2, x.constants); }
 void fields(auto& io, Is<Variant> auto& x) {
-  io(1, x.target); io(2, x.name); io(3, x.needs); io(4, x.code); io(5, x.probe);
+  io(1, x.target); io(2, x.name); io(3, x.needs); io(4, x.code); io(5, x.probe); io(6, x.systems);
 }
 void fields(auto& io, Is<Port> auto& x) {
   io(1, x.name); io(2, x.spec); io(3, x.variable); io(4, x.sizes); io(5, x.factors); io(6, x.extents);

@@ -1,14 +1,33 @@
-// Mapping and locking files.
+// Naming, mapping and locking files.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
 #include <filesystem>
 #include <memory>
 #include <span>
 #include <string>
 
 namespace canter::os {
+
+// Canter holds a path as UTF-8 text, or on POSIX systems as whatever bytes it has. Every conversion goes through these
+// two, since Windows' own use a code page that lacks most characters. The text has `/` between its parts.
+std::filesystem::path to_path(const std::string& text);
+std::string to_text(const std::filesystem::path& path);
+
+// Streams of untranslated bytes. The first is null on failure, with errno set.
+std::FILE* open_for_reading(const std::string& path);
+std::FILE* standard_input();
+
+// Where the user's programs keep their caches, or "".
+std::string user_cache_folder();
+
+#ifdef _WIN32
+using FileHandle = void*;
+#else
+using FileHandle = int;
+#endif
 
 // The whole of a regular file, read-only.
 class MappedFile {
@@ -23,12 +42,12 @@ class MappedFile {
 
  private:
   struct Descriptor {
-    explicit Descriptor(int opened) : number(opened) {}
+    explicit Descriptor(FileHandle opened) : number(opened) {}
     Descriptor(const Descriptor&) = delete;
     Descriptor& operator=(const Descriptor&) = delete;
     ~Descriptor();
 
-    int number;
+    FileHandle number;
   };
 
   Descriptor descriptor_;
@@ -45,7 +64,7 @@ class FolderLock {
   ~FolderLock();
 
  private:
-  int descriptor_;
+  FileHandle descriptor_;
 };
 
 }  // namespace canter::os

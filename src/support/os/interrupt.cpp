@@ -1,92 +1,71 @@
 #include "support/os/interrupt.h"
 
-#include <pthread.h>
-#include <unistd.h>
-
-#include <cerrno>
-#include <csignal>
-#include <ctime>
+#include <chrono>
+#include <system_error>
+#include <thread>
 #include <utility>
+
+#include "support/os/process.h"
 
 namespace canter {
 namespace {
 
 // Stopping a run loses the buffers donated to it, so one that is about to finish is given the time.
-constexpr itimerspec kGrace = {.it_value = {.tv_nsec = 300'000'000}};
+constexpr std::chrono::milliseconds kGrace(300);
 
 alignas(64) std::atomic<uint8_t> stop_flag = 0;
 constinit const std::atomic<uint8_t> kNeverSet = 0;
 thread_local const std::atomic<uint8_t>* unwatched_flag = &kNeverSet;
 
 // Odd while the main thread is in a watched run, and different for each run.
-alignas(64) std::atomic<uint64_t> current_run = 0;
-std::atomic<uint64_t> interrupted_run = 0;
+alignas(64) std::atomic<uint32_t> current_run = 0;
+std::atomic<uint32_t> interrupted_run = 0;
 int depth = 0;  // A callback may start a run inside another.
 
-struct sigaction host_action;
-timer_t grace_timer;
-bool has_timer = false;
-pthread_t main_thread;
-std::atomic<bool> main_thread_known = false;
-thread_local bool thread_checked = false;
+std::atomic<bool> has_timer = false;
+thread_local bool is_main_thread = os::is_first_thread();
 
-// Timers are not inherited, and the thread that forked is the child's main thread.
-const int kForkHandler = pthread_atfork(nullptr, nullptr, [] {
+// Threads are not inherited, and the one that forked is the child's main thread.
+const bool kHandlesForks = os::on_fork({.in_child = [] {
   has_timer = false;
-  main_thread = pthread_self();
-  main_thread_known = true;
-});
+  is_main_thread = true;
+}});
 
-bool on_main_thread() {
-  if (!thread_checked && gettid() == getpid()) {
-    main_thread = pthread_self();
-    main_thread_known = true;
+[[noreturn]] void time_graces() {
+  os::name_this_thread("canter-ctrl-c");
+  for (uint32_t timed = 0;;) {
+    os::sleep_on(interrupted_run, timed);
+    if (interrupted_run == timed) continue;
+    timed = interrupted_run;
+    std::this_thread::sleep_for(kGrace);
+    if (timed == current_run) stop_flag = 1;
   }
-  thread_checked = true;
-  return main_thread_known && pthread_equal(main_thread, pthread_self()) != 0;
 }
 
-void after_grace(sigval /*unused*/) {
-  if (interrupted_run == current_run) stop_flag = 1;
-}
-
-void on_sigint(int number, siginfo_t* details, void* context) {
-  const uint64_t run = current_run;
-  if (run % 2 == 1 && interrupted_run.exchange(run) != run) {
-    const int saved = errno;
-    if (!has_timer || timer_settime(grace_timer, 0, &kGrace, nullptr) != 0) stop_flag = 1;
-    errno = saved;
-  }
-  if ((host_action.sa_flags & SA_SIGINFO) != 0) {
-    host_action.sa_sigaction(number, details, context);
+void on_interrupt() {
+  const uint32_t run = current_run;
+  if (run % 2 == 0 || interrupted_run.exchange(run) == run) return;
+  if (has_timer) {
+    os::wake_all(interrupted_run);
   } else {
-    host_action.sa_handler(number);
+    stop_flag = 1;
   }
 }
 
-// Hosts replace their handler at any time (notebooks do for every cell), so each watched run checks.
-void wrap_host_handler() {
-  struct sigaction action{};
-  sigaction(SIGINT, nullptr, &action);
-  if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) return;
-  if (!has_timer) {
-    sigevent event{};
-    event.sigev_notify = SIGEV_THREAD;
-    event.sigev_notify_function = after_grace;
-    has_timer = timer_create(CLOCK_MONOTONIC, &event, &grace_timer) == 0;
+void listen() {
+  if (!os::listen_for_interrupts(on_interrupt) || has_timer) return;
+  try {
+    os::start_background_thread(time_graces);
+    has_timer = true;
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): runs then stop with no grace.
   }
-  if (action.sa_sigaction == on_sigint) return;
-  host_action = action;
-  action.sa_sigaction = on_sigint;
-  action.sa_flags |= SA_SIGINFO;
-  sigaction(SIGINT, &action, nullptr);
 }
 
 }  // namespace
 
-InterruptScope::InterruptScope(bool watch) : watching_(watch && unwatched_flag == &kNeverSet && on_main_thread()) {
+InterruptScope::InterruptScope(bool watch) : watching_(watch && unwatched_flag == &kNeverSet && is_main_thread) {
   if (!watching_ || depth++ != 0) return;
-  wrap_host_handler();
+  listen();
   stop_flag = 0;
   ++current_run;
 }

@@ -14,8 +14,8 @@ std::string library_error();
 // A library that the process has already opened, or null.
 void* find_open_library(const std::string& name);
 
-// The C library's math functions, or null.
-void* open_math_library();
+// A function of the C math library, such as "sinf", in the calling convention of generated code. Null if there is none.
+void* find_math_function(const std::string& name);
 
 // The file that holds this code.
 std::filesystem::path own_library_path();

@@ -3,16 +3,17 @@
 
 #include <cstdint>
 #include <optional>
-#include <string>
 
 namespace canter::os {
+
+constexpr int kMostThreads = 1024;
 
 int online_cpus();
 
 // The size of one core's second-level cache, if the system tells it.
 std::optional<int64_t> l2_cache_bytes();
 
-// On AArch64: whether the CPU has the feature at this bit of AT_HWCAP, or from 64 on, of AT_HWCAP2.
+// On AArch64: whether the CPU has the feature at this bit of Linux's AT_HWCAP, or from 64 on, of AT_HWCAP2.
 bool has_arm_capability(int bit);
 
 // Asks for the use of AMX's tile registers, for the whole process. The system refuses on a CPU that has none, or if a
@@ -22,12 +23,6 @@ bool request_tile_registers();
 // CANTER_THREADS if it is set, and otherwise the CPUs in the affinity mask, capped by the control group's quota.
 // Under `ulimit -v` or `ulimit -d`, no more than there is room for.
 int usable_threads();
-
-// The whole CPUs that the control group `group` (such as "/a/b") and those above it allow, rounded up. `root` is where
-// the hierarchy is mounted. Nothing if there is no quota.
-std::optional<int> cpu_quota(const std::string& root, const std::string& group);
-// How much of the machine's `ram` and `swap` together those groups allow, in bytes.
-uint64_t memory_quota(const std::string& root, const std::string& group, uint64_t ram, uint64_t swap);
 
 // The machine's memory and swap in bytes, capped by the control group's quotas and by `ulimit -v` and `-d`.
 uint64_t usable_memory();

@@ -16,6 +16,10 @@ void unmap(void* start, size_t size);
 // Turns pages that hold machine code from writable to executable. Returns false, with errno set, if that is forbidden.
 bool make_executable(std::byte* start, size_t size);
 
+// Generated code does not probe its stack a page at a time, as Windows demands of code that grows it. This makes room
+// for such code's frames below the caller's. Threads from start_background_thread() have it already.
+void commit_stack();
+
 // Gives the free pages of malloc's heap back to the system.
 void trim_heap();
 

@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "support/os/files.h"
+
 namespace canter {
 
 // What is written appears at the path on commit(); until then, and after any error, the path is as it was. Where the
@@ -34,7 +36,7 @@ class OutputFile {
   std::string target_;
   std::string draft_;  // The name that the draft has, or is to get, before it takes the target's.
   bool named_ = false;
-  int descriptor_ = -1;
+  os::FileHandle descriptor_;
 };
 
 // Renames a file over another in its folder.

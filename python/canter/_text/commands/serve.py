@@ -1,6 +1,7 @@
 """`canter serve`."""
 
 import signal
+import sys
 from argparse import Namespace
 
 from canter._text.conversion import Conversion
@@ -11,5 +12,6 @@ from canter._text.session import Session
 
 def run(options: Namespace) -> None:
     session = Session(options.model, Conversion(**conversion_in(options)), options.device)
-    signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # A client that leaves must not end the process.
+    if sys.platform != "win32":
+        signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # A client that leaves must not end the process.
     serve(session, options.host, options.port, options.api_key, options.queue)

@@ -223,6 +223,7 @@ class Generator {
     const auto level = effort == Effort::Quick ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Less;
     std::string features = target.cpu.features;
     if (target.tuning.has_slow_gathers) features += ",+prefer-no-gather,+prefer-no-scatter";
+    if (!target.cpu.is_x86()) features += ",+reserve-x18";  // macOS and Windows keep it for themselves.
     machine_.reset(find_backend(target.cpu.triple)
                        .createTargetMachine(triple_argument(target.cpu.triple), target.cpu.name, features, {},
                                             llvm::Reloc::PIC_, llvm::CodeModel::Small, level));

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <optional>
 
 #include "compiler/kernel/index.h"
 #include "support/error.h"
@@ -17,8 +18,9 @@ using kernel::Scalar;
 
 class Arithmetic {
  public:
-  Arithmetic(Assembler& out, Expr node, const Words& args)
+  Arithmetic(Assembler& out, Expr node, const Words& args, const GpuTuning& tuning)
       : out_(out),
+        tuning_(tuning),
         node_(node),
         args_(args),
         from_(node[0]->type),
@@ -146,7 +148,23 @@ class Arithmetic {
     }
   }
 
+  Id multiply_add(const Words& operands) { return exact(out_.extended(GLSLstd450Fma, type_, operands)); }
+
+  // Each rounds once, and keeps the sign of a zero.
+  std::optional<Id> as_multiply_add() {
+    const auto literal = [&](float value) { return number(std::bit_cast<uint32_t>(value)); };
+    switch (node_->kind) {
+      case Kind::Add: return multiply_add({a_, literal(1), b_});
+      case Kind::Sub: return multiply_add({b_, literal(-1), a_});
+      case Kind::Mul: return multiply_add({a_, b_, literal(-0.0F)});
+      default: return std::nullopt;
+    }
+  }
+
   Id real() {
+    if (tuning_.adds_and_multiplies_by_fma && from_ == Scalar::F32) {
+      if (const std::optional<Id> result = as_multiply_add()) return *result;
+    }
     switch (node_->kind) {
       case Kind::Add: return exact(op(spv::OpFAdd, args_));
       case Kind::Sub: return exact(op(spv::OpFSub, args_));
@@ -162,7 +180,7 @@ class Arithmetic {
       case Kind::Ceil: return out_.extended(GLSLstd450Ceil, type_, args_);
       case Kind::Trunc: return out_.extended(GLSLstd450Trunc, type_, args_);
       case Kind::RoundEven: return out_.extended(GLSLstd450RoundEven, type_, args_);
-      case Kind::MulAdd: return exact(out_.extended(GLSLstd450Fma, type_, args_));
+      case Kind::MulAdd: return multiply_add(args_);
       case Kind::Eq: return exact(op(spv::OpFOrdEqual, args_));
       case Kind::Ne: return a_ == b_ ? op(spv::OpIsNan, {a_}) : exact(op(spv::OpFUnordNotEqual, args_));
       case Kind::Lt: return exact(op(spv::OpFOrdLessThan, args_));
@@ -217,6 +235,7 @@ class Arithmetic {
   }
 
   Assembler& out_;
+  const GpuTuning& tuning_;
   Expr node_;
   const Words& args_;
   Scalar from_;  // The first argument's type.
@@ -225,7 +244,9 @@ class Arithmetic {
 
 }  // namespace
 
-Id emit_arithmetic(Assembler& out, Expr node, const Words& args) { return Arithmetic(out, node, args).emit(); }
+Id emit_arithmetic(Assembler& out, Expr node, const Words& args, const GpuTuning& tuning) {
+  return Arithmetic(out, node, args, tuning).emit();
+}
 
 Id sign_extended(Assembler& out, Id word, Scalar type) {
   if (type == Scalar::Bool || bits_of(type) >= 32) return word;

@@ -317,7 +317,7 @@ class Emitter {
       default: break;
     }
     expect(!node->args.empty(), "a variable is bound where it is used");
-    return emit_arithmetic(out_, node, values(node->args));
+    return emit_arithmetic(out_, node, values(node->args), target_.gpu_tuning);
   }
 
   Id value(Expr expr) {

@@ -1,7 +1,10 @@
 #include "runtime/routines/lapack/library.h"
 
+#include <vector>
+
 #include "support/error.h"
 #include "support/os/library.h"
+#include "support/os/system.h"
 #include "support/settings.h"
 
 namespace canter::lapack {
@@ -12,12 +15,18 @@ struct Library {
   void* handle;
 };
 
+std::vector<const char*> usual_names() {
+  if (os::kSystem == os::kMacOs) return {"/System/Library/Frameworks/Accelerate.framework/Accelerate"};
+  if (os::kSystem == os::kWindows) return {"libopenblas.dll", "openblas.dll", "liblapack.dll"};
+  return {"libopenblas.so.0", "libflexiblas.so.3", "liblapack.so.3"};
+}
+
 Library open_library() {
   if (const std::string chosen = text_setting("CANTER_LAPACK"); !chosen.empty()) {
     if (void* handle = os::open_library(chosen)) return {chosen, handle};
     fail(ErrorKind::Unsupported, "LAPACK is missing: CANTER_LAPACK names {}", os::library_error());
   }
-  for (const char* name : {"libopenblas.so.0", "libflexiblas.so.3", "liblapack.so.3"}) {
+  for (const char* name : usual_names()) {
     if (void* handle = os::open_library(name)) return {name, handle};
   }
   fail(ErrorKind::Unsupported,

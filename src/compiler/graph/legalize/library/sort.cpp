@@ -220,7 +220,7 @@ Values lower_approximate_top_k(Builder& builder, const Node& node) {
   const Values operands(node.operands.begin(), node.operands.begin() + std::ssize(node.types));
   const int64_t dimension = config->integer("reduction_dim");
   Ints shape = operands[0].shape();
-  check(dimension >= 0 && dimension < std::min(std::ssize(shape), node.type().rank()) &&
+  check(dimension >= 0 && dimension < std::min<int64_t>(std::ssize(shape), node.type().rank()) &&
         node.type().shape[dimension] <= shape[dimension] && comparator.parameters.size() == 2 * count &&
         types_of(comparator.results) == std::vector{Type(DType::Bool, {})});
   shape[dimension] = node.type().shape[dimension];

@@ -2,7 +2,6 @@
 
 #include <malloc.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <cstdint>
 
@@ -13,9 +12,6 @@ constexpr size_t kHugePage = size_t{2} << 20;
 
 }  // namespace
 
-size_t page_bytes() { return sysconf(_SC_PAGESIZE); }
-
-// Only the huge pages that lie wholly inside are asked for, so none is wasted.
 std::byte* map_sparse_pages(size_t size) {
   void* mapping = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) return nullptr;
@@ -23,6 +19,7 @@ std::byte* map_sparse_pages(size_t size) {
   return static_cast<std::byte*>(mapping);
 }
 
+// Only the huge pages that lie wholly inside are asked for, so none is wasted.
 std::byte* map_pages(size_t size) {
   const size_t slack = size >= kHugePage ? kHugePage : 0;
   size = (size + page_bytes() - 1) / page_bytes() * page_bytes();
@@ -36,14 +33,6 @@ std::byte* map_pages(size_t size) {
   munmap(start + size, slack - before);
   madvise(start, size, MADV_HUGEPAGE);
   return start;
-}
-
-void unmap(void* start, size_t size) { munmap(start, size); }
-
-bool make_executable(std::byte* start, size_t size) {
-  if (mprotect(start, size, PROT_READ | PROT_EXEC) != 0) return false;
-  __builtin___clear_cache(reinterpret_cast<char*>(start), reinterpret_cast<char*>(start + size));
-  return true;
 }
 
 void trim_heap() {

@@ -11,6 +11,8 @@
 
 #include "support/error.h"
 #include "support/os/memory.h"
+#include "support/os/process.h"
+#include "support/os/system.h"
 
 namespace canter::os {
 namespace {
@@ -22,6 +24,21 @@ std::shared_ptr<std::byte> map(int descriptor, uint64_t offset, size_t size, int
 }
 
 }  // namespace
+
+std::filesystem::path to_path(const std::string& text) { return text; }
+
+std::string to_text(const std::filesystem::path& path) { return path; }
+
+std::FILE* open_for_reading(const std::string& path) { return std::fopen(path.c_str(), "rb"); }
+
+std::FILE* standard_input() { return stdin; }
+
+std::string user_cache_folder() {
+  if (std::string chosen = environment_variable("XDG_CACHE_HOME"); chosen.starts_with('/')) return chosen;
+  const std::string home = environment_variable("HOME");
+  if (home.empty()) return "";
+  return home + (kSystem == kMacOs ? "/Library/Caches" : "/.cache");
+}
 
 MappedFile::Descriptor::~Descriptor() {
   if (number >= 0) close(number);

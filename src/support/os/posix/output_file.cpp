@@ -19,7 +19,7 @@ std::string folder_of(const std::string& path) { return path.substr(0, path.rfin
 
 }  // namespace
 
-OutputFile::OutputFile(std::string path) : path_(std::move(path)) {
+OutputFile::OutputFile(std::string path) : path_(std::move(path)), descriptor_(-1) {
   constexpr int kFlags = O_WRONLY | O_CLOEXEC;
   constexpr mode_t kMode = 0666;
   static std::atomic<int> files = 0;
@@ -33,9 +33,11 @@ OutputFile::OutputFile(std::string path) : path_(std::move(path)) {
     const std::filesystem::path resolved = exists ? std::filesystem::canonical(path_, error) : "";
     target_ = resolved.empty() ? path_ : resolved.string();
     draft_ = fmt::format("{}.{}-{}.tmp", target_, getpid(), files++);
+#ifdef O_TMPFILE
     const std::string folder = folder_of(target_);
     // An unnamed file is given its name through /proc.
     if (access("/proc/self/fd", X_OK) == 0) descriptor_ = open(folder.c_str(), kFlags | O_TMPFILE, kMode);
+#endif
     named_ = descriptor_ < 0;
     if (named_) descriptor_ = open(draft_.c_str(), kFlags | O_CREAT | O_TRUNC, kMode);
   }

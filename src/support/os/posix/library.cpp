@@ -1,9 +1,9 @@
 #include "support/os/library.h"
 
 #include <dlfcn.h>
-#include <gnu/lib-names.h>
 
 #include "support/error.h"
+#include "support/os/system.h"
 
 namespace canter::os {
 
@@ -18,7 +18,10 @@ std::string library_error() {
 
 void* find_open_library(const std::string& name) { return dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD); }
 
-void* open_math_library() { return dlopen(LIBM_SO, RTLD_LAZY); }
+void* find_math_function(const std::string& name) {
+  static void* const library = dlopen(kSystem == kMacOs ? "/usr/lib/libSystem.B.dylib" : "libm.so.6", RTLD_LAZY);
+  return library != nullptr ? find_symbol(library, name) : nullptr;
+}
 
 std::filesystem::path own_library_path() {
   Dl_info own{};

@@ -12,13 +12,12 @@
 #include <fstream>
 #include <vector>
 
+#include "support/os/linux/control_groups.h"
 #include "support/os/memory.h"
 #include "support/settings.h"
 
 namespace canter::os {
 namespace {
-
-constexpr int kMostThreads = 1024;
 
 std::optional<int> quota_in(const std::string& folder) {
   int64_t quota = 0;

@@ -1,0 +1,40 @@
+# What the toolchain files of `./dev wheel --platform` share. tools/wheels.sh fills the folder that they build from.
+cmake_path(SET platforms NORMALIZE ${CMAKE_CURRENT_LIST_DIR}/../../build/platforms)
+
+# Of this machine's headers, only those of the header-only libraries are seen.
+set(CMAKE_CXX_STANDARD_INCLUDE_DIRECTORIES ${platforms}/include)
+set(fmt_include ${platforms}/include CACHE PATH "")
+set(CMAKE_FIND_ROOT_PATH_MODE_INCLUDE ONLY)
+set(CMAKE_FIND_ROOT_PATH_MODE_LIBRARY ONLY)
+set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
+set(CMAKE_SHARED_LINKER_FLAGS_INIT -s)
+
+# Clang, with conda-forge's glibc 2.28 and libstdc++, and Debian's LLVM.
+macro(canter_manylinux processor)
+  set(CMAKE_SYSTEM_NAME Linux)
+  set(CMAKE_SYSTEM_PROCESSOR ${processor})
+  set(CMAKE_C_COMPILER_TARGET ${processor}-conda-linux-gnu)
+  set(CMAKE_CXX_COMPILER_TARGET ${processor}-conda-linux-gnu)
+  set(CMAKE_C_COMPILER_EXTERNAL_TOOLCHAIN ${platforms}/sysroots)
+  set(CMAKE_CXX_COMPILER_EXTERNAL_TOOLCHAIN ${platforms}/sysroots)
+  set(CMAKE_SYSROOT ${platforms}/sysroots/${processor}-conda-linux-gnu/sysroot)
+  set(THREADS_PREFER_PTHREAD_FLAG ON)
+  set(CMAKE_HAVE_LIBC_PTHREAD OFF CACHE BOOL "")
+  set(CANTER_TARGET_PACKAGES ${platforms}/packages-${processor})
+  set(CANTER_OLD_GLIBC ON)
+  set(ZLIB_STATIC ${CANTER_TARGET_PACKAGES}/usr/lib/${processor}-linux-gnu/libz.a CACHE FILEPATH "")
+  set(ZSTD_STATIC ${CANTER_TARGET_PACKAGES}/usr/lib/${processor}-linux-gnu/libzstd.a CACHE FILEPATH "")
+endmacro()
+
+# Zig's Clang, which carries libc++ and each system's headers. No LLVM that it could link is to be had.
+macro(canter_zig target)
+  set(CMAKE_C_COMPILER ${platforms}/zig/zig cc -target ${target})
+  set(CMAKE_CXX_COMPILER ${platforms}/zig/zig c++ -target ${target})
+  find_program(CMAKE_AR NAMES llvm-ar-22 llvm-ar-21 llvm-ar-20 llvm-ar-19 REQUIRED)
+  set(CMAKE_RANLIB true)
+  set(CMAKE_C_FLAGS_INIT -g0)
+  set(CMAKE_CXX_FLAGS_INIT -g0)
+  set(CMAKE_LINK_DEPENDS_USE_LINKER OFF)
+  set(CMAKE_FIND_ROOT_PATH ${platforms}/zig)
+  set(CANTER_LLVM OFF CACHE BOOL "")
+endmacro()
