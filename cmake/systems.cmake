@@ -6,6 +6,7 @@ if(WIN32)
 elseif(APPLE)
   set(other_systems "linux|windows")
   add_link_options(LINKER:-dead_strip)
+  set(CMAKE_SHARED_LIBRARY_RUNTIME_C_FLAG -Wl,-rpath,)  # CMake knows of @rpath only when it runs on a Mac.
 else()
   set(other_systems "macos|windows")
   set(system_libraries ${CMAKE_DL_LIBS})

@@ -23,8 +23,7 @@ fetch_gpu_compilers() {
   [[ ! -d $folder/mesa ]] || return 0
   mkdir -p "$folder/lists/partial"
   local archive package
-  # shellcheck disable=SC2016
-  archive=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Release: bookworm' | head -n 1)
+  archive=$(debian_archive)
   [[ -n $archive ]] || die "gpu-stats needs Debian 12, whose backports have the drivers"
   echo "deb $archive bookworm-backports main" >"$folder/sources.list"
   local options=(--quiet=2 -o "Dir::Etc::SourceList=$folder/sources.list" -o Dir::Etc::SourceParts=-

@@ -27,6 +27,12 @@ install_packages() {
   apt_get install --no-install-recommends "${missing[@]}"
 }
 
+# Where Debian 12's packages come from; nothing on another system.
+debian_archive() {
+  # shellcheck disable=SC2016
+  apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Release: bookworm' | sed -n 1p
+}
+
 # The newest supported LLVM that is installed or, failing that, that can be.
 llvm_version() {
   local version

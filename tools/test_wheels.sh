@@ -12,13 +12,11 @@ install_wheel() {
 
 # Debian 11 has glibc 2.31, and a Python that is too old, so conda-forge's is put into it.
 test_in_debian_11() {
-  local tree=$trial/debian-11 archive
+  local tree=$trial/debian-11
   (($(stat --format=%s "$1") < 30000000)) || die "$1 is not under 30 MB"
   ((EUID == 0)) || die "this test changes its root folder, so it needs root"
   install_packages debootstrap
-  # shellcheck disable=SC2016
-  archive=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Release: bookworm' | head -n 1)
-  [[ -x $tree/usr/bin/ldd ]] || debootstrap --variant=minbase bullseye "$tree" "$archive" >/dev/null
+  [[ -x $tree/usr/bin/ldd ]] || debootstrap --variant=minbase bullseye "$tree" "$(debian_archive)" >/dev/null
   [[ -d $tree/python ]] || micromamba create --yes --quiet --prefix "$tree/python" --channel conda-forge python=3.12
   install_wheel "$tree/packages" 3.12 manylinux_2_28_x86_64 "$1" jax==0.10.2 pytest
   mkdir -p "$tree/canter"
@@ -93,14 +91,17 @@ test_under_wine() {
 # Nothing here runs it.
 inspect_for_macos() {
   local library=$trial/macos/canter/libcanter.dylib
-  install_packages spirv-cross
   "$venv/bin/python" -m zipfile --extract "$1" "$trial/macos"
   if "llvm-nm-${llvm:?}" --undefined-only -m "$library" | grep -v '(from libSystem)$'; then
     die "the symbols above are not the system's"
   fi
   "llvm-nm-$llvm" --defined-only --extern-only "$library" | grep -w _GetPjrtApi
-  install_group bench
-  "$venv/bin/python" "$root/tools/metal_shaders.py"
+  # Debian 12's spirv-cross refuses atomic operations through a device address.
+  local tree=$trial/spirv-cross
+  local libraries=$tree/usr/lib/x86_64-linux-gnu
+  SUITE=trixie unpack_packages "$tree" amd64 spirv-cross libc6 libstdc++6 libgcc-s1
+  "$venv/bin/python" "$root/tools/metal_shaders.py" \
+    "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" "$tree/usr/bin/spirv-cross"
 }
 
 test_platform_wheel() {
