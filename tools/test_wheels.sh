@@ -31,10 +31,10 @@ test_under_qemu() {
   "$venv/bin/python" -m zipfile --extract "$1" "$folder"
   aarch64-linux-gnu-gcc "$root/cmake/command.c" -L"$folder/canter" -lcanter -Wl,-rpath,"$folder/canter" -o "$folder/command"
   for cpu in cortex-a53 max; do
-    local command=(qemu-aarch64 -cpu "$cpu" -L /usr/aarch64-linux-gnu "$folder/command")
-    "${command[@]}" compile "${softmax[0]}" -o "$folder/softmax.canter"
-    "${command[@]}" run "$folder/softmax.canter" "${softmax[@]:1}" | grep -F 0.25
-    check_testdata 40 "${command[@]}" check
+    local emulated=(qemu-aarch64 -cpu "$cpu" -L /usr/aarch64-linux-gnu "$folder/command")
+    "${emulated[@]}" compile "${softmax[0]}" -o "$folder/softmax.canter"
+    "${emulated[@]}" run "$folder/softmax.canter" "${softmax[@]:1}" | grep -F 0.25
+    check_testdata 40 "${emulated[@]}" check
   done
 }
 
