@@ -75,18 +75,28 @@ build_platform_wheel() {
   ls -l "$folder"/canter-*.whl
 }
 
+# check_system TARGET OWN_FOLDER SHARED_SOURCE... compiles a system's part of src/support/os/, and lints its own folder.
+check_system() {
+  local own=("$2"/*.cpp) source headers
+  local flags=(-target "$1" -std=c++20 -Wall -Wextra -Werror -Wno-missing-field-initializers -Wno-sign-compare
+    -I"$root/src" -isystem "$platforms/include")
+  for source in "${own[@]}" "${@:3}"; do
+    "$platforms/zig/zig" c++ "${flags[@]}" -g0 -c "$source" -o "$platforms/check.o"
+  done
+  # Zig passes Clang the system's headers, and the settings of libc++.
+  mapfile -t headers < <("$platforms/zig/zig" c++ -target "$1" -### -c "${own[0]}" -o "$platforms/check.o" 2>&1 |
+    grep -Eo '"-(isystem|D)" "[^"]*"' | sed -E 's/"(.*)" "(.*)"/\1\2/' || true)
+  printf '%s\n' "${own[@]}" |
+    xargs -P "$(nproc)" -I{} "clang-tidy-$llvm" --quiet {} -- "${flags[@]}" -nostdinc "${headers[@]}"
+}
+
 # Linux's part is in every build.
 check_systems() {
+  local os=$root/src/support/os
+  install_packages "clang-tidy-$llvm"
   fetch_zig
-  local os=$root/src/support/os source
-  compile_for() {
-    for source in "$os"/*.cpp "${@:2}"; do
-      "$platforms/zig/zig" c++ -target "$1" -std=c++20 -Wall -Wextra -Werror -Wno-missing-field-initializers \
-        -Wno-sign-compare -g0 -I"$root/src" -isystem "$platforms/include" -c "$source" -o "$platforms/check.o"
-    done
-  }
-  compile_for x86_64-windows-gnu "$os"/windows/*.cpp
-  compile_for aarch64-macos.13.0 "$os"/{posix,macos}/*.cpp
+  check_system x86_64-windows-gnu "$os/windows" "$os"/*.cpp
+  check_system aarch64-macos.13.0 "$os/macos" "$os"/*.cpp "$os"/posix/*.cpp
   echo "dev: src/support/os/ compiles for Windows and macOS"
 }
 

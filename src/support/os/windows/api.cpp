@@ -4,6 +4,7 @@
 
 namespace canter::os {
 
+// NOLINTBEGIN(bugprone-suspicious-stringview-data-usage): each call is given the size.
 std::wstring widen(std::string_view text) {
   const auto size = static_cast<int>(text.size());
   std::wstring wide(size, L'\0');
@@ -17,6 +18,7 @@ std::string narrow(std::wstring_view text) {
   bytes.resize(WideCharToMultiByte(CP_UTF8, 0, text.data(), size, bytes.data(), size * 3, nullptr, nullptr));
   return bytes;
 }
+// NOLINTEND(bugprone-suspicious-stringview-data-usage)
 
 std::string last_error() {
   const DWORD code = GetLastError();

@@ -72,7 +72,7 @@ void start_background_thread(Work work) {
     delete owned;
     throw std::system_error(error, std::generic_category());
   }
-  CloseHandle(reinterpret_cast<HANDLE>(thread));
+  CloseHandle(reinterpret_cast<HANDLE>(thread));  // NOLINT(performance-no-int-to-ptr)
 }
 
 void sleep_on(std::atomic<uint32_t>& word, uint32_t expected) {
