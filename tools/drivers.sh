@@ -21,18 +21,8 @@ fetch_gpu_compilers() {
   local folder=$1 lab=${root:?}/../shared/gpu-lab
   [[ -d $lab ]] || die "gpu-stats needs ../shared, for its workloads and its stand-in for Intel's kernel driver"
   [[ ! -d $folder/mesa ]] || return 0
-  mkdir -p "$folder/lists/partial"
-  local archive package
-  archive=$(debian_archive)
-  [[ -n $archive ]] || die "gpu-stats needs Debian 12, whose backports have the drivers"
-  echo "deb $archive bookworm-backports main" >"$folder/sources.list"
-  local options=(--quiet=2 -o "Dir::Etc::SourceList=$folder/sources.list" -o Dir::Etc::SourceParts=-
-    -o "Dir::State::Lists=$folder/lists" -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache=)
-  apt-get "${options[@]}" update >&2
-  (cd "$folder" && apt-get "${options[@]}" download {mesa-vulkan-drivers,mesa-drm-shim,libdrm2,libdrm-amdgpu1}/bookworm-backports) >&2
+  [[ -n $(debian_archive) ]] || die "gpu-stats needs Debian 12, whose backports have the drivers"
+  mkdir -p "$folder"
   "$CC" -shared -fPIC "$lab/intel_mock.c" -o "$folder/intel_mock.so"
-  for package in "$folder"/*.deb; do
-    dpkg --extract "$package" "$folder/unpacking"
-  done
-  mv "$folder/unpacking" "$folder/mesa"
+  SUITE=bookworm-backports unpack_packages "$folder/mesa" amd64 mesa-vulkan-drivers mesa-drm-shim libdrm2 libdrm-amdgpu1
 }

@@ -33,6 +33,29 @@ debian_archive() {
   apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Release: bookworm' | sed -n 1p
 }
 
+# unpack_packages FOLDER ARCHITECTURE PACKAGE... unpacks Debian's packages, and installs nothing. They are from the
+# release that SUITE names, or else from this machine's.
+unpack_packages() {
+  local folder=$1 architecture=$2 package
+  [[ ! -d $folder ]] || return 0
+  local draft=$folder.draft
+  mkdir -p "$draft/lists/partial"
+  local options=(--quiet=2 -o "APT::Architecture=$architecture" -o "APT::Architectures=$architecture"
+    -o "Dir::State::Lists=$draft/lists" -o Dir::State::status=/dev/null -o Dir::Cache::pkgcache=
+    -o Dir::Cache::srcpkgcache= -o "APT::Sandbox::User=$(id -un)")
+  if [[ -n ${SUITE:-} ]]; then
+    echo "deb $(debian_archive) $SUITE main" >"$draft/sources.list"
+    options+=(-o "Dir::Etc::SourceList=$draft/sources.list" -o Dir::Etc::SourceParts=-)
+  fi
+  apt-get "${options[@]}" update >&2
+  (cd "$draft" && apt-get "${options[@]}" download "${@:3}") >&2
+  for package in "$draft"/*.deb; do
+    dpkg --extract "$package" "$draft/tree"
+  done
+  mv "$draft/tree" "$folder"
+  rm -r "$draft"
+}
+
 # The newest supported LLVM that is installed or, failing that, that can be.
 llvm_version() {
   local version

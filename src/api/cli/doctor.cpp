@@ -8,11 +8,11 @@
 #include "api/cli/commands.h"
 #include "api/cli/execute.h"
 #include "api/export/variants.h"
+#include "canter/canter.h"
 #include "compiler/driver/compile.h"
 #include "runtime/model/file.h"
 #include "runtime/model/host_cpu.h"
 #include "runtime/routines/lapack/library.h"
-#include "support/export.h"
 #include "support/os/files.h"
 #include "support/os/machine.h"
 #include "support/os/output_file.h"
@@ -138,4 +138,4 @@ int doctor() {
 
 }  // namespace canter::cli
 
-CANTER_EXPORT int canter_private_can_compile_for_cpu() { return canter::can_compile_for_cpu() ? 1 : 0; }
+extern "C" CANTER_API int canter_private_can_compile_for_cpu() { return canter::can_compile_for_cpu() ? 1 : 0; }

@@ -4,7 +4,7 @@
 #include <cstdio>
 
 #include "api/cli/commands.h"
-#include "support/export.h"
+#include "canter/canter.h"
 
 namespace canter::cli {
 namespace {
@@ -139,7 +139,7 @@ std::string explain(const std::exception& error) {
 
 }  // namespace canter::cli
 
-CANTER_EXPORT int canter_main(int argc, char** argv) {
+extern "C" CANTER_API int canter_main(int argc, char** argv) {
   try {
     const int status = canter::cli::dispatch(argc, argv);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {

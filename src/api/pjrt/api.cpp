@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "api/pjrt/table.h"
+#include "canter/canter.h"
 #include "runtime/routines/host.h"
 #include "support/error.h"
-#include "support/export.h"
 
 namespace canter::pjrt {
 namespace {
@@ -110,12 +110,12 @@ OwnedList<char> hand_over(std::string bytes) {
 
 }  // namespace canter::pjrt
 
-CANTER_EXPORT const void* GetPjrtApi() {
+extern "C" CANTER_API const void* GetPjrtApi() {
   static const canter::pjrt::Api api = canter::pjrt::make_api();
   return &api;
 }
 
-CANTER_EXPORT void canter_set_host(decltype(canter::Host::find_handler) find_handler,
-                                   decltype(canter::Host::call_back) call_back) {
+extern "C" CANTER_API void canter_set_host(decltype(canter::Host::find_handler) find_handler,
+                                           decltype(canter::Host::call_back) call_back) {
   canter::host() = {find_handler, call_back};
 }

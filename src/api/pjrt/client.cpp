@@ -4,9 +4,9 @@
 
 #include "api/pjrt/processes.h"
 #include "api/pjrt/table.h"
+#include "canter/canter.h"
 #include "compiler/driver/compile.h"
 #include "support/error.h"
-#include "support/export.h"
 #include "support/settings.h"
 
 namespace canter::pjrt {
@@ -174,7 +174,7 @@ void add_client_functions(Table& table) {
 }  // namespace canter::pjrt
 
 // For tests: how many times the Vulkan device of this number has been given work, or -1 if it cannot be opened.
-CANTER_EXPORT int64_t canter_private_vulkan_submissions(int index) noexcept try {
+extern "C" CANTER_API int64_t canter_private_vulkan_submissions(int index) noexcept try {
   return static_cast<int64_t>(canter::runtime::open_device(fmt::format("vulkan:{}", index)).statistics().submissions);
 } catch (const std::exception&) {
   return -1;
