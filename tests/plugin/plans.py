@@ -35,7 +35,7 @@ class Plan:
         self.kernels = sum(line[:1] == ["kernel"] for line in lines)
         self.copied_bytes = sum(int(line[2]) for line in lines if line[:1] == ["copy"])
         self.work, self.work_in_loops = count_work(text)
-        self.procedures = [path.stem.rsplit("_", 1)[0] for path in folder.glob("*.ll")]
+        self.procedures = [path.stem.rsplit("_", 1)[0] for path in folder.glob("*.bin")]
         loops = "".join(path.read_text() for path in folder.glob("*.loops.txt"))
         self.schedules = set(re.findall(r"^schedule (\S+)", loops, re.MULTILINE))
         self.prepacked = len(re.findall(r"prepacked=1", loops))

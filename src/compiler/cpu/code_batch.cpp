@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <chrono>
 #include <mutex>
 
 #include "compiler/cpu/microkernels.h"
+#include "compiler/emit/x86/generate.h"
 #include "support/thread_pool.h"
 
 namespace canter::cpu {
@@ -103,6 +103,24 @@ void CodeBatch::on_all_threads(size_t first, const std::function<void(Job&)>& wo
   });
 }
 
+MachineCode CodeBatch::generate(const Job& job, const Procedure& procedure, std::vector<std::string>& imports) const {
+  std::string listing;
+  if (x86::generates_for(target_)) {
+    x86::Generated own = x86::generate(procedure, target_);
+    imports = std::move(own.imports);
+    if (own.code) return *std::move(own.code);
+    listing = fmt::format("; Left to LLVM for {}.\n", own.declined);
+    if (const char* f = getenv("DECL")) {
+      FILE* o = fopen(f, "a");
+      fputs(listing.c_str(), o);
+      fclose(o);
+    }
+  }
+  MachineCode code = generate_with_llvm(procedure, target_, job.effort, imports, dump_.enabled() ? &listing : nullptr);
+  dump_.write(job.name + ".ll", listing);
+  return code;
+}
+
 void CodeBatch::compile() {
   dump_.stage("schedule", [&] {
     for (size_t first = 0, end = jobs_.size(); first < end; first = std::exchange(end, jobs_.size())) {
@@ -118,16 +136,17 @@ void CodeBatch::compile() {
     on_all_threads(0, [&](Job& job) {
       const Procedure procedure = *std::exchange(job.procedure, std::nullopt);
       if (dump_.enabled()) dump_.write(job.name + ".loops.txt", to_string(procedure));
-      std::string listing;
-      const auto start = std::chrono::steady_clock::now();
-      job.compiled = std::make_shared<const CompiledProcedure>(
-          generate_code(procedure, target_, job.effort, job.name, dump_.enabled() ? &listing : nullptr));
+      CompiledProcedure compiled{.microkernels = procedure.microkernels,
+                                 .polls = procedure.polls,
+                                 .tasks = procedure.tasks,
+                                 .grain = procedure.grain,
+                                 .scratch_bytes = procedure.scratch_bytes};
+      MachineCode code = generate(job, procedure, compiled.imports);
+      code.name = job.name;
+      dump_.write(job.name + ".bin", {reinterpret_cast<const char*>(code.image.data()), code.image.size()});
+      compiled.code = std::make_shared<const MachineCode>(std::move(code));
+      job.compiled = std::make_shared<const CompiledProcedure>(std::move(compiled));
       recent_code().add(job.key, job.compiled);
-      if (!dump_.enabled()) return;
-      const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
-      dump_.write(job.name + ".ll", fmt::format("; compiled in {:.2f} ms\n{}", time.count(), listing));
-      const Bytes& image = job.compiled->code->image;
-      dump_.write(job.name + ".bin", {reinterpret_cast<const char*>(image.data()), image.size()});
     });
   });
 }

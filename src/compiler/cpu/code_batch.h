@@ -4,12 +4,24 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 
 #include "compiler/emit/llvm/codegen.h"
 #include "support/dump.h"
 
 namespace canter::cpu {
+
+// A procedure's code, and what a step needs to know to call it.
+struct CompiledProcedure {
+  std::shared_ptr<const MachineCode> code;
+  std::vector<Microkernel> microkernels;
+  bool polls = false;
+  std::vector<std::string> imports;
+  int64_t tasks = 1;
+  int64_t grain = 1;
+  int64_t scratch_bytes = 0;
+};
 
 class CodeBatch {
  public:
@@ -34,6 +46,7 @@ class CodeBatch {
     std::shared_ptr<const CompiledProcedure> compiled;
   };
 
+  MachineCode generate(const Job& job, const Procedure& procedure, std::vector<std::string>& imports) const;
   void on_all_threads(size_t first, const std::function<void(Job&)>& work);
 
   const Target& target_;

@@ -5,6 +5,7 @@
 #include "compiler/cpu/code_batch.h"
 #include "compiler/cpu/microkernels.h"
 #include "compiler/cpu/schedule.h"
+#include "compiler/emit/x86/generate.h"
 #include "compiler/kernel/math.h"
 
 namespace canter::cpu {
@@ -28,6 +29,7 @@ Procedure sample_procedure(const Target& target) {
 }  // namespace
 
 void warm_up(const Target& target) {
+  if (x86::generates_for(target)) return;
   constexpr int kMostGenerators = 2;  // Each takes memory; a program with work for more can afford to make them.
   const Procedure sample = sample_procedure(target);
   for (Effort effort : {Effort::Quick, Effort::Full})

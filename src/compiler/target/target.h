@@ -57,6 +57,8 @@ struct CpuFeatures {
   bool has_bf16_narrowing = false;         // From a whole vector of f32. It takes subnormals for zero.
   bool has_avx2 = false;                   // Permutes of a whole vector by indices in another.
   bool has_avx512 = false;                 // Masks on any access, scaling by a power of two, and tables of 16 floats.
+  bool is_x86_64_v4 = false;               // It also has all the scalar instructions of that level.
+  bool has_byte_permutes = false;          // AVX-512's VBMI.
   int64_t l2_bytes = int64_t{512} * 1024;  // Of one core.
 
   bool is_x86() const { return triple.starts_with("x86"); }

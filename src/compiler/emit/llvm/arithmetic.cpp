@@ -6,9 +6,8 @@
 
 #include "compiler/emit/llvm/dots.h"
 #include "compiler/emit/llvm/emit.h"
-#include "compiler/kernel/floats.h"
-#include "compiler/kernel/index.h"
-#include "compiler/kernel/math.h"
+#include "compiler/emit/machine/addressing.h"
+#include "compiler/emit/machine/expand.h"
 #include "support/error.h"
 
 namespace canter::cpu {
@@ -17,8 +16,6 @@ namespace {
 using llvm::IRBuilderBase;
 using llvm::Value;
 namespace intrinsic = llvm::Intrinsic;
-
-bool fits_32_bits(Expr index) { return index->lo > INT32_MIN / 2 && index->hi < INT32_MAX / 2; }
 
 Value* resize(IRBuilderBase& builder, Value* index, llvm::Type* type) {
   if (index->getType()->isVectorTy() || !type->isVectorTy()) return builder.CreateSExtOrTrunc(index, type);
@@ -35,10 +32,8 @@ Value* integer(llvm::Type* type, int64_t value) {
 Value* divide_unsigned(IRBuilderBase& builder, Value* x, int64_t divisor, int64_t most) {
   if (x->getType()->isVectorTy() || most > INT32_MAX || divisor > INT32_MAX)
     return builder.CreateUDiv(x, integer(x->getType(), divisor));
-  // The factor is too large by less than 1 / 2^shift, and x times that is less than 1 / divisor.
-  const auto shift = static_cast<unsigned>(std::bit_width(static_cast<uint64_t>(INT32_MAX * divisor)));
-  const uint64_t factor = (uint64_t{1} << shift) / divisor + 1;
-  return builder.CreateLShr(builder.CreateMul(x, builder.getInt64(factor)), shift);
+  const Reciprocal reciprocal(divisor, most);
+  return builder.CreateLShr(builder.CreateMul(x, builder.getInt64(reciprocal.factor)), reciprocal.shift);
 }
 
 Value* divide(IRBuilderBase& builder, Expr node, Value* x) {
@@ -49,8 +44,7 @@ Value* divide(IRBuilderBase& builder, Expr node, Value* x) {
     return divides ? builder.CreateAShr(x, std::countr_zero(static_cast<uint64_t>(divisor)))
                    : builder.CreateAnd(x, divisor - 1);
   }
-  // Whole multiples of the divisor make the dividend positive.
-  const int64_t multiples = std::max<int64_t>(-kernel::floor_div(node[0]->lo, divisor), 0);
+  const int64_t multiples = multiples_to_add(node);
   if (multiples > 0) x = builder.CreateAdd(x, integer(type, multiples * divisor));
   Value* quotient = divide_unsigned(builder, x, divisor, node[0]->hi + multiples * divisor);
   if (!divides) return builder.CreateSub(x, builder.CreateMul(quotient, integer(type, divisor)));
@@ -171,14 +165,6 @@ Value* emit_integer(IRBuilderBase& builder, Kind kind, Value* a, Value* b) {
   }
 }
 
-// Schedules unpack the nibbles in their stores. This is for one that is elsewhere, such as in a scatter's condition.
-Expr expand_nibble(Expr node) {
-  const LoadView view(node);
-  const Expr byte = load(view.buffer, Scalar::I8, (view.size + 1) / 2, floor_div(view.index, 2), view.is_written);
-  return binary(Kind::Shr, unsigned_cast(byte, Scalar::I32), from_index(floor_mod(view.index, 2) * 4, Scalar::I32)) &
-         15;
-}
-
 }  // namespace
 
 llvm::Type* llvm_type(IRBuilderBase& builder, Scalar type, int lanes) {
@@ -238,7 +224,6 @@ Value* emit_index(IRBuilderBase& builder, Expr node, const std::vector<Value*>& 
 }
 
 Value* is_subnormal(IRBuilderBase& builder, Value* floats) {
-  constexpr int kSubnormalClass = 0x20;
   return builder.CreateIntrinsic(intrinsic::x86_avx512_fpclass_ps_512, {}, {floats, builder.getInt32(kSubnormalClass)});
 }
 
@@ -253,25 +238,6 @@ Value* narrow_subnormals_to_bf16(IRBuilderBase& builder, Value* floats, Value* o
   Value* rounded = builder.CreateAdd(builder.CreateAdd(words, is_odd), integer(words->getType(), 0x7FFF));
   Value* halves = builder.CreateTrunc(builder.CreateLShr(rounded, 16), others->getType());
   return builder.CreateSelect(is_subnormal(builder, floats), halves, others);
-}
-
-Expr expand_for(const Target& target, Expr node) {
-  switch (node->kind) {
-    case Kind::Math: return kernel::expand_math(node, target.cpu.has_fma);
-    case Kind::Scale:
-      return target.cpu.has_avx512 && node->lanes == target.lanes(node->type) ? Expr() : kernel::expand_scale(node);
-    case Kind::LoadNibble: return expand_nibble(node);
-    case Kind::WideMul: return kernel::expand_wide_mul(node);
-    case Kind::MulPairs:
-    case Kind::MulQuads:
-    case Kind::SumQuads: return expand_dot(target, node);
-    case Kind::Cast: {
-      const bool is_native =
-          target.cpu.has_f16_conversions && (node->type == Scalar::F16 || node[0]->type == Scalar::F16);
-      return is_half_cast(node) && !is_native ? expand_half_cast(node) : Expr();
-    }
-    default: return {};
-  }
 }
 
 }  // namespace canter::cpu

@@ -317,6 +317,8 @@ Target cpu_target(const std::string& name) {
   target.tuning = std::ranges::find_if(kX86Microarchitectures, has, &Microarchitecture::features)->tuning;
   cpu.has_avx2 = has("+avx2");
   cpu.has_avx512 = has("+avx512f,+avx512bw,+avx512dq,+avx512vl");
+  cpu.is_x86_64_v4 = cpu.has_avx512 && has("+bmi2,+lzcnt,+popcnt");
+  cpu.has_byte_permutes = has("+avx512vbmi");
   cpu.has_fma = has("+fma");
   cpu.has_f16_conversions = has("+f16c");
   cpu.has_bf16_narrowing = cpu.has_avx512 && has("+avx512bf16");
@@ -348,20 +350,13 @@ std::vector<std::string> enabled_features(const Target& target) {
   return names;
 }
 
-CompiledProcedure generate_code(const Procedure& procedure, const Target& target, Effort effort,
-                                const std::string& name, std::string* listing) {
-  CompiledProcedure compiled{.microkernels = procedure.microkernels,
-                             .polls = procedure.polls,
-                             .tasks = procedure.tasks,
-                             .grain = procedure.grain,
-                             .scratch_bytes = procedure.scratch_bytes};
+MachineCode generate_with_llvm(const Procedure& procedure, const Target& target, Effort effort,
+                               std::vector<std::string>& imports, std::string* listing) {
   // A generator that fails may be in any state, and is not even destroyed.
   Generator* generator = idle_generators().take(target, effort).release();
-  MachineCode code = generator->generate(procedure, target, compiled.imports, listing);
+  MachineCode code = generator->generate(procedure, target, imports, listing);
   idle_generators().put(target, effort, std::unique_ptr<Generator>(generator));
-  code.name = name;
-  compiled.code = std::make_shared<const MachineCode>(std::move(code));
-  return compiled;
+  return code;
 }
 
 void prepare_generators(const Procedure& sample, const Target& target, Effort effort, int count) {

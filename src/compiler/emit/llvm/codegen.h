@@ -1,7 +1,6 @@
-// From a procedure to machine code.
+// From a procedure to machine code, through LLVM.
 #pragma once
 
-#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,25 +11,15 @@
 
 namespace canter::cpu {
 
-// A procedure's code, and what a step needs to know to call it.
-struct CompiledProcedure {
-  std::shared_ptr<const MachineCode> code;
-  std::vector<Microkernel> microkernels;
-  bool polls = false;
-  std::vector<std::string> imports;
-  int64_t tasks = 1;
-  int64_t grain = 1;
-  int64_t scratch_bytes = 0;
-};
-
 enum class Effort : uint8_t {
   Quick,  // For code that does too little to be worth allocating registers for.
   Full,
 };
 
-// Any number of threads may call it at once. If `listing` is given, it gets the LLVM IR.
-CompiledProcedure generate_code(const Procedure& procedure, const Target& target, Effort effort,
-                                const std::string& name, std::string* listing = nullptr);
+// Any number of threads may call it at once. `imports` gets the C functions that the code calls, and `listing`, if it
+// is given, the LLVM IR.
+MachineCode generate_with_llvm(const Procedure& procedure, const Target& target, Effort effort,
+                               std::vector<std::string>& imports, std::string* listing);
 
 // Leaves `count` more code generators ready, each of which has compiled `sample`.
 void prepare_generators(const Procedure& sample, const Target& target, Effort effort, int count);

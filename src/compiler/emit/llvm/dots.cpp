@@ -6,6 +6,7 @@
 
 #include <array>
 
+#include "compiler/emit/machine/expand.h"
 #include "support/error.h"
 
 namespace canter::cpu {
@@ -100,38 +101,7 @@ Value* emit_sum_quads(IRBuilderBase& builder, const Target& target, Expr node, c
   return pmaddwd(builder, lanes, sum, llvm::ConstantInt::get(sum->getType(), 1));
 }
 
-// Number `which` of a word of such numbers, in the type that it is summed in.
-Expr member(Expr word, DType dtype, int64_t which) {
-  const int64_t width = bit_width(dtype);
-  if (dtype == DType::BF16) return bitcast(which == 0 ? word << 16 : word & -0x10000, Scalar::F32);
-  if (is_unsigned(dtype)) return (word >> which * width) & ((int64_t{1} << width) - 1);
-  return signed_shift(word << (32 - (which + 1) * width), 32 - width);
-}
-
-Expr add_products(const DotInstruction& dot, Expr a, Expr b, Expr sum) {
-  for (int which = 0; which < dot.k; ++which) sum = member(a, dot.lhs, which) * member(b, dot.rhs, which) + sum;
-  return sum;
-}
-
-DotInstruction instruction_for(Expr node) {
-  return dot_instruction(node->kind, node->type, node->imm, node.is(Kind::MulMatrices) ? kArmMatrixWords : 1);
-}
-
 }  // namespace
-
-Expr expand_dot(const Target& target, Expr node) {
-  const bool fills_vector = node->lanes == target.lanes(node->type);
-  if (!node.is(Kind::SumQuads)) {
-    const DotInstruction dot = instruction_for(node);
-    if (fills_vector && target.has(dot)) return {};
-    return add_products(dot, node[0], node[1], node->args.size() > 2 ? node[2] : node.like(0));
-  }
-  const bool fits_16_bits = ((int64_t{1} << node->imm) - 1) * INT8_MAX * std::ssize(node->args) <= INT16_MAX;
-  if (fills_vector && (node->imm <= target.dot_code_bits() || (fits_16_bits && target.has(kDotU4)))) return {};
-  Expr sum = node.like(0);
-  for (size_t i = 0; i < node->args.size(); i += 2) sum = add_products(kDotU8, node[i], node[i + 1], sum);
-  return sum;
-}
 
 Value* emit_dot(IRBuilderBase& builder, const Target& target, Expr node, const Values& args) {
   if (node.is(Kind::SumQuads)) return emit_sum_quads(builder, target, node, args);

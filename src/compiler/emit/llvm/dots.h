@@ -5,10 +5,7 @@
 
 namespace canter::cpu {
 
-// A MulPairs, MulQuads or SumQuads in plain arithmetic, if the target has no instruction for it.
-Expr expand_dot(const Target& target, Expr node);
-
-// One of those for which it has, or a MulMatrices.
+// A MulPairs, MulQuads, SumQuads or MulMatrices for which the target has an instruction.
 llvm::Value* emit_dot(llvm::IRBuilderBase& builder, const Target& target, Expr node,
                       const std::vector<llvm::Value*>& args);
 

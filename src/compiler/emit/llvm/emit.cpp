@@ -10,7 +10,8 @@
 #include <array>
 
 #include "compiler/emit/llvm/dots.h"
-#include "compiler/kernel/index.h"
+#include "compiler/emit/machine/addressing.h"
+#include "compiler/emit/machine/expand.h"
 #include "compiler/kernel/math.h"
 #include "compiler/loops/placement.h"
 #include "support/error.h"
@@ -24,14 +25,7 @@ using llvm::Value;
 using Values = std::vector<Value*>;
 using Form = Statement::Form;
 
-constexpr int kSecondLevel = 2;        // The cache to prefetch into, as LLVM counts.
-constexpr int64_t kNearElements = 64;  // Past the ends of a buffer. Few loads are that close to one.
-
-// Whether the node adds something to its last argument.
-bool accumulates(Expr node) {
-  const bool is_dot = node->kind >= Kind::MulPairs && node->kind <= Kind::MulMatrices;
-  return is_dot || node.is(Kind::MulAdd) || (node.is(Kind::Add) && !is_real(node->type));
-}
+constexpr int kSecondLevel = 2;  // The cache to prefetch into, as LLVM counts.
 
 class Emitter {
  public:
@@ -180,18 +174,12 @@ class Emitter {
     return buffer.space == MemorySpace::Stack ? stack_[buffer.index] : function_->getArg(3);
   }
 
-  // Takes the terms that belong in the innermost frame out of `sum`.
-  Linear take_innermost(Linear& sum, Expr whole) const {
-    const Frame& home = placement_.home_of(whole);
-    return sum.extract([&](const Linear::Term& term) { return &placement_.home_of(term.atom) == &home; });
-  }
-
   // The base, moved by an index that has no constant term.
   Value* moved_base(int buffer, Scalar type, Expr index) {
     return placement_.once({address_tag(buffer, type), index->id}, index, [&] {
       Linear sum(index);
       if (sum.terms.empty()) return base_of(procedure_.buffers[buffer]);
-      Value* inner = value(take_innermost(sum, index).build());
+      Value* inner = value(take_innermost(placement_, sum, index).build());
       return builder_.CreateGEP(llvm_type(builder_, type, 1), moved_base(buffer, type, sum.build()), inner);
     });
   }
@@ -207,7 +195,7 @@ class Emitter {
   // The address of each lane.
   Value* addresses(int buffer, Scalar type, Expr index) {
     Linear sum(index);
-    Value* offsets = value(sum.extract([](const Linear::Term& term) { return term.atom->lanes > 1; }).build());
+    Value* offsets = value(take_vectors(sum).build());
     return builder_.CreateGEP(llvm_type(builder_, type, 1), address(buffer, type, sum.build()), offsets);
   }
 
@@ -217,7 +205,7 @@ class Emitter {
     const llvm::Align align(1);
     llvm::Type* type = llvm_type(builder_, scalar, index->lanes);
     Linear common(index);
-    Value* offsets = value(common.extract([](const Linear::Term& term) { return term.atom->lanes > 1; }).build());
+    Value* offsets = value(take_vectors(common).build());
     const bool is_by_lane = target_.cpu.is_x86() && (target_.tuning.has_slow_gathers || !target_.cpu.has_avx2);
     if (!is_by_lane || llvm::isa<llvm::Constant>(offsets))
       return builder_.CreateMaskedGather(type, addresses(buffer, scalar, index), align);
@@ -240,41 +228,31 @@ class Emitter {
     const LoadView view(node);
     const int buffer = view.buffer;
     const int64_t size = view.size;
-    const Expr index = view.index;
     llvm::Type* type = llvm_type(builder_, node->type, node->lanes);
     const llvm::Align align(1);
-    const Expr inside = in_range(index, size);
     if (view.prefetch && view.prefetch->lanes == 1) {
       prefetch(view.prefetch_buffer ? address(*view.prefetch_buffer, Scalar::I8, view.prefetch)
                                     : address(buffer, node->type, view.prefetch));
     }
-    if (stride_of_lanes(index) != 1) {
-      const Expr safe = kernel::clamp_index(index, 0, size - 1);
-      if (safe->lanes > 1) return gather(buffer, node->type, safe);
-      Value* element = builder_.CreateAlignedLoad(type->getScalarType(), address(buffer, node->type, safe), align);
+    const Access access(node);
+    if (access.form == Access::Form::Gather) return gather(buffer, node->type, access.index);
+    Value* pointer = address(buffer, node->type, access.index);
+    if (access.form == Access::Form::Element) {
+      Value* element = builder_.CreateAlignedLoad(type->getScalarType(), pointer, align);
       return node->lanes == 1 ? element : builder_.CreateVectorSplat(node->lanes, element);
     }
-
-    const Expr first = index - pool_.lane(node->lanes);
-    Value* pointer = address(buffer, node->type, first);
     auto plain = [&] { return builder_.CreateAlignedLoad(type, pointer, align); };
-    if (inside.is_constant(1)) return plain();
-    if (inside->lanes == 1 && size >= node->lanes) {  // The lanes are inside or outside together.
-      const Expr nearest = kernel::clamp_index(first, 0, size - node->lanes);
-      return builder_.CreateAlignedLoad(type, address(buffer, node->type, nearest), align);
-    }
-    // Even with every lane masked off, a load from a page that is not mapped takes hundreds of cycles.
+    if (access.form == Access::Form::Whole) return plain();
+
     Value* near = pointer;
-    if (first->lo < -kNearElements || first->hi > size + kNearElements) {
-      Value* overlaps = value(in_range(first + (node->lanes - 1), size + node->lanes - 1));
-      near = builder_.CreateSelect(overlaps, pointer, address(buffer, node->type, pool_.index(0)));
-    }
+    if (access.is_near)
+      near = builder_.CreateSelect(value(access.is_near), pointer, address(buffer, node->type, pool_.index(0)));
     auto masked = [&](Value* mask) {
       return builder_.CreateMaskedLoad(type, near, align, mask, llvm::Constant::getNullValue(type));
     };
-    if (target_.cpu.has_avx512) return masked(value(inside, node->lanes));
-    const Expr whole = in_range(first, size - node->lanes + 1);
-    Value* start = value(first);
+    if (target_.cpu.has_avx512) return masked(value(access.inside, node->lanes));
+    const Expr whole = in_range(access.index, size - node->lanes + 1);
+    Value* start = value(access.index);
     Value* lanes = value(pool_.lane(node->lanes));
     return branch(value(whole), plain, [&] {
       llvm::Type* indices = llvm_type(builder_, Scalar::I64, node->lanes);
@@ -325,22 +303,10 @@ class Emitter {
     folds_[node->id] = loop(node[0], range(pool_.index(0), node[1]), inits, [&](const Values& state) {
       for (size_t i = 0; i < count; ++i)
         placement_.bind(pool_.placeholder(node[0], static_cast<int>(i), node[2 + i]->type, lanes), state[i]);
-      emit_in_order_made(node->args.subspan(2 + count), node[0]);
+      values(accumulations_of(node), 1);
       return values(node->args.subspan(2 + count), lanes);
     });
     return folds_[node->id][0];
-  }
-
-  // Unrolled steps share their loads, which fit in registers only if one step is done before the next begins.
-  void emit_in_order_made(std::span<const Expr> nexts, Expr var) {
-    Exprs steps;
-    for (Expr next : nexts) {
-      for (; accumulates(next); next = next->args.back()) {
-        if (next.uses(var)) steps.push_back(next);
-      }
-    }
-    std::ranges::sort(steps, {}, [](Expr step) { return step->id; });
-    values(steps, 1);
   }
 
   Value* emit_shuffle(Expr node) {
@@ -360,26 +326,8 @@ class Emitter {
     return builder_.CreateArithmeticFence(shuffled, shuffled->getType());
   }
 
-  // The part that changes least is summed first, outside the loops that do not change it.
-  Value* emit_sum(Expr node) {
-    Linear outer(node);
-    Linear inner = node->lanes > 1 ? outer.extract([](const Linear::Term& term) { return term.atom->lanes > 1; })
-                                   : take_innermost(outer, node);
-    if (outer.terms.size() > 1 || (outer.terms.size() == 1 && outer.terms[0].factor != 1)) {
-      inner.constant = std::exchange(outer.constant, 0);
-      inner.terms.push_back({outer.build(), 1});
-      Exprs atoms;
-      std::vector<int64_t> factors;
-      for (const auto [atom, factor] : inner.terms) {
-        atoms.push_back(atom);
-        factors.push_back(factor);
-      }
-      node = pool_.intern(Kind::Sum, Scalar::Index, atoms, inner.constant, factors);
-    }
-    return emit_index(builder_, node, values(node->args, 1));
-  }
+  Value* emit_sum(Expr sum) { return emit_index(builder_, sum, values(sum->args, 1)); }
 
-  // The instruction flushes subnormals, so a vector that has one is rounded in integers.
   Value* emit_bf16_narrowing(Expr node) {
     Value* x = value(node[0]);
     const auto by_instruction = [&] { return narrow_to_bf16(builder_, x); };
@@ -388,16 +336,14 @@ class Emitter {
   }
 
   Value* compute(Expr node) {
-    const bool narrows = node.is(Kind::Cast) && node->type == Scalar::BF16 && node[0]->type == Scalar::F32;
-    if (narrows && target_.cpu.has_bf16_narrowing && node->lanes == target_.lanes(Scalar::F32))
-      return emit_bf16_narrowing(node);
+    if (narrows_by_instruction(target_, node)) return emit_bf16_narrowing(node);
     if (const Expr expanded = expand_for(target_, node)) return value(expanded, node->lanes);
     switch (node->kind) {
       case Kind::Load: return emit_load(node);
       case Kind::Library: return emit_library(node);
       case Kind::Fold: return emit_fold(node);
       case Kind::Shuffle: return emit_shuffle(node);
-      case Kind::Sum: return emit_sum(node);
+      case Kind::Sum: return emit_sum(regrouped(placement_, node));
       case Kind::Result: value(node[0]); return folds_[node[0]->id][node->imm];
       default: break;
     }

@@ -38,7 +38,4 @@ llvm::Value* is_subnormal(llvm::IRBuilderBase& builder, llvm::Value* floats);
 llvm::Value* narrow_to_bf16(llvm::IRBuilderBase& builder, llvm::Value* floats);
 llvm::Value* narrow_subnormals_to_bf16(llvm::IRBuilderBase& builder, llvm::Value* floats, llvm::Value* others);
 
-// A node in terms of others, if the target has no instruction for it.
-Expr expand_for(const Target& target, Expr node);
-
 }  // namespace canter::cpu
