@@ -16,7 +16,40 @@ Register Builder::new_register(VirtualRegister description) {
   return static_cast<Register>(code_.registers.size()) - 1;
 }
 
-Register Builder::add(Instruction instruction) {
+size_t Builder::KeyHash::operator()(const Key& key) const {
+  return std::hash<std::string_view>()({reinterpret_cast<const char*>(key.data()), sizeof(key)});
+}
+
+Register& Builder::known_result(const Instruction& instruction, const Instruction& comparison) {
+  const auto kind = [](const Instruction& each) {
+    return each.opcode.code << 12 | each.opcode.digit << 8 | (each.opcode.w ? 0x80 : 0) |
+           static_cast<int>(each.opcode.prefix) << 4 | each.width % 16;
+  };
+  const auto word = [](Register name) { return static_cast<int32_t>(name); };
+  const Address& address = instruction.address;
+  return known_results_[{current_, kind(instruction), word(instruction.inputs[0]), word(instruction.inputs[1]),
+                         instruction.immediate + address.displacement, word(address.base), word(address.index),
+                         address.scale, kind(comparison), word(comparison.inputs[0]), word(comparison.inputs[1]),
+                         comparison.immediate}];
+}
+
+Register Builder::add(const Instruction& instruction) {
+  const bool reads_memory = instruction.has_address() && instruction.opcode.code != general::kLea.code;
+  if (instruction.opcode.result != Bank::General || reads_memory || instruction.convention != nullptr)
+    return append(instruction);
+  Register& known = known_result(instruction);
+  if (known == kNoRegister) known = append(instruction);
+  return known;
+}
+
+Register Builder::add_after(const Instruction& comparison, const Instruction& instruction) {
+  Register& known = known_result(instruction, comparison);
+  if (known != kNoRegister) return known;
+  append(comparison);
+  return known = append(instruction);
+}
+
+Register Builder::append(Instruction instruction) {
   const Bank bank = instruction.opcode.result;
   if (bank != Bank::None)
     instruction.result = new_register({bank, static_cast<uint8_t>(bank == Bank::Vector ? instruction.width : 8)});
@@ -38,28 +71,36 @@ Register Builder::variable_from(Register first) {
 }
 
 void Builder::assign(Register variable, Register value) {
-  add({.opcode = kCopy, .inputs = {value}, .result = variable});
+  append({.opcode = kCopy, .inputs = {value}, .result = variable});
+  known_result({.opcode = kCopy, .inputs = {variable}}) = value;
 }
 
 Register Builder::read(Register variable) {
   const VirtualRegister description = code_.registers[variable];
-  return add(kCopy.giving(description.bank), description.bytes, {variable});
+  Register& known = known_result({.opcode = kCopy, .inputs = {variable}});
+  if (known == kNoRegister) known = append({kCopy.giving(description.bank), description.bytes, {variable}});
+  return known;
 }
 
 Register Builder::constant(Instruction load, std::span<const uint8_t> bytes) {
   code_.constants.resize(kernel::round_up(std::ssize(code_.constants), std::ssize(bytes)));
   load.address = Address{kRip} + std::ssize(code_.constants);
   code_.constants.insert(code_.constants.end(), bytes.begin(), bytes.end());
-  code_.constant_loads.push_back(load);
+  code_.constant_sources.push_back({load});
   const Bank bank = load.opcode.result;
   return new_register({.bank = bank,
                        .bytes = static_cast<uint8_t>(bank == Bank::Vector ? load.width : 8),
-                       .constant = static_cast<int>(code_.constant_loads.size()) - 1});
+                       .constant = static_cast<int>(code_.constant_sources.size()) - 1});
 }
 
 Register Builder::word_constant(const Opcode& load, int width, uint64_t word) {
   Register& known = words_[{load.result, width * 16 + load.fixed_bytes, word}];
-  if (known == kNoRegister) known = constant({load, width}, std::bit_cast<std::array<uint8_t, 8>>(word));
+  if (known != kNoRegister) return known;
+  known = constant({load, width}, std::bit_cast<std::array<uint8_t, 8>>(word));
+  std::optional<Instruction>& shortcut = code_.constant_sources.back().shortcut;
+  if (load.result == Bank::Vector && word == 0) shortcut = {vector::bit_xor(4), 16};
+  if (load.result == Bank::General && fits_immediate(static_cast<int64_t>(word)))
+    shortcut = {.opcode = general::kMovImmediate, .immediate = static_cast<int32_t>(word)};
   return known;
 }
 

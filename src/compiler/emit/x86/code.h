@@ -70,6 +70,10 @@ struct Instruction {
   std::array<Register, kMostUses> uses() const {
     return {inputs[0], inputs[1], inputs[2], inputs[3], mask, address.base, address.index};
   }
+  void for_each_use(const auto& change) {
+    for (Register& input : inputs) change(input);
+    for (Register* use : {&mask, &address.base, &address.index}) change(*use);
+  }
 
   // Lets the last two inputs change places.
   void commute();
@@ -93,14 +97,19 @@ struct VirtualRegister {
   Bank bank = Bank::None;
   uint8_t bytes = 8;
   bool is_variable = false;  // Copies may write it again and again. All others are written once.
-  int constant = -1;         // In Code::constant_loads. Nothing writes a constant.
+  int constant = -1;         // In Code::constant_sources. Nothing writes a constant.
+};
+
+struct ConstantSource {
+  Instruction load;
+  std::optional<Instruction> shortcut;  // That gives it without reading memory. Its inputs are its own result.
 };
 
 struct Code {
   std::vector<BasicBlock> blocks;
   std::vector<VirtualRegister> registers = std::vector<VirtualRegister>(kFirstVirtual);
   std::array<Register, kParameters.size()> parameters = {};
-  std::vector<Instruction> constant_loads;
+  std::vector<ConstantSource> constant_sources;
   std::vector<uint8_t> constants;
   int32_t frame_bytes = 0;
 

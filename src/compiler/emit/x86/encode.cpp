@@ -9,7 +9,7 @@
 namespace canter::cpu::x86 {
 namespace {
 
-constexpr int kLoopAlignment = 32;
+constexpr int kLoopAlignment = 16;
 
 // Within its bank.
 int number_of(Register name) { return static_cast<int>(name >= kXmm0 ? name - kXmm0 : name % 16); }

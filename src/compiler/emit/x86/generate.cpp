@@ -14,7 +14,8 @@ Generated generate(const Procedure& procedure, const Target& target) {
   Generated generated;
   try {
     Code code = Selector(procedure, target).run(generated.imports);
-    fold_loads(code);
+    combine(code);
+    propagate_copies(code);
     const std::vector<Instruction> instructions = allocate_registers(code);
     generated.code = encode(instructions, code.constants);
   } catch (const Declined& declined) {

@@ -19,9 +19,15 @@ enum class Role : uint8_t {
   Load,       // From memory, the result's low bytes are those that it reads.
   Broadcast,  // And so are all the rest.
   Store,
-  Copy,   // Not an instruction: it becomes a move, a load or nothing.
-  Label,  // Nor this. Its immediate is a block's number, and so is a jump's.
-  Jump,
+  Select,  // Of its last input where its mask holds.
+  And,
+  Or,
+  Xor,
+  Jump,  // Its immediate is a block's number.
+  // These are no instructions.
+  Label,  // The start of the block that its immediate names.
+  Copy,   // To or from a variable. It becomes a move, a load or nothing.
+  Removed,
 };
 
 struct Opcode {
@@ -38,6 +44,7 @@ struct Opcode {
   uint8_t fixed_bytes = 0;      // Of memory that it accesses, unless that follows from its width.
   uint8_t width_divisor = 1;    // If it does.
   uint8_t broadcast_bytes = 0;  // Of the element that it can spread from memory.
+  uint8_t lane_bytes = 0;       // Of what each bit of a mask guards in its result, if it may take one.
   bool takes_memory = true;
   bool is_tied = false;   // The result overwrites the first input, and they share a field.
   bool commutes = false;  // Its last two inputs may change places.
@@ -59,6 +66,7 @@ struct Opcode {
   constexpr Opcode extended_by(int number) const { return with(&Opcode::digit, number); }
   constexpr Opcode with_immediate(int bytes = 1) const { return with(&Opcode::immediate_bytes, bytes); }
   constexpr Opcode broadcasting(int bytes) const { return with(&Opcode::broadcast_bytes, bytes); }
+  constexpr Opcode in_lanes_of(int bytes) const { return with(&Opcode::lane_bytes, bytes); }
   constexpr Opcode accessing(int bytes) const { return with(&Opcode::fixed_bytes, bytes).broadcasting(0); }
   constexpr Opcode accessing_part(int divisor) const { return with(&Opcode::width_divisor, divisor).broadcasting(0); }
 };
@@ -105,6 +113,7 @@ constexpr Opcode shift(Shift which) {  // shlx, shrx, sarx
 }
 
 constexpr Opcode kMov = op(0x8B, "rm").as(Role::Load);
+constexpr Opcode kMovImmediate = op(0xC7, "m").with_immediate(4);
 constexpr Opcode kLea = op(0x8D, "rm");
 constexpr Opcode kImul = op(0x0FAF, "rm").tied().commuting();
 constexpr Opcode kImulImmediate = op(0x69, "rm").with_immediate(4);
@@ -142,7 +151,7 @@ constexpr Opcode op(int code, std::string_view fields, Prefix prefix = Prefix::N
   return Opcode{Encoding::Vex, prefix, static_cast<uint16_t>(code), w, fields, Bank::Mask}.registers_only();
 }
 
-constexpr Opcode kAnd = op(0x0F41, "rvm");
+constexpr Opcode kAnd = op(0x0F41, "rvm").as(Role::And);
 constexpr Opcode kOr = op(0x0F45, "rvm");
 constexpr Opcode kXor = op(0x0F47, "rvm");
 constexpr Opcode kNot = op(0x0F44, "rm");
@@ -172,7 +181,7 @@ constexpr Opcode op(Prefix prefix, int code, bool w, std::string_view fields) {
 using BySize = std::array<uint16_t, 4>;
 constexpr Opcode sized(int size, BySize codes, std::string_view fields = "rvm", Prefix prefix = Prefix::P66) {
   const int code = codes[std::countr_zero(static_cast<unsigned>(size))];
-  return op(prefix, code, size == 2 || size == 8, fields).broadcasting(size >= 4 ? size : 0);
+  return op(prefix, code, size == 2 || size == 8, fields).broadcasting(size >= 4 ? size : 0).in_lanes_of(size);
 }
 constexpr Opcode bitwise(int size, uint16_t code) { return sized(size == 8 ? 8 : 4, {0, 0, code, code}).commuting(); }
 
@@ -191,7 +200,9 @@ constexpr Opcode load_low(int size) {
 }
 // vmovdqu8 to vmovdqu64, for their masks.
 constexpr Opcode masked_move(int size) {
-  return op(size <= 2 ? Prefix::PF2 : Prefix::PF3, 0x0F6F, size == 2 || size == 8, "rm");
+  return op(size <= 2 ? Prefix::PF2 : Prefix::PF3, 0x0F6F, size == 2 || size == 8, "rm")
+      .in_lanes_of(size)
+      .as(Role::Select);
 }
 constexpr Opcode masked_store(int size) { return masked_move(size).with(&Opcode::code, 0x0F7F).storing(); }
 // By doublewords or quadwords. It clears its mask.
@@ -211,7 +222,11 @@ constexpr Opcode broadcast_general(int size) {
   return sized(size, {0x387A, 0x387B, 0x387C, 0x387C}, "rm").with(&Opcode::w, size == 8).registers_only();
 }
 constexpr Opcode insert_element(int size) {  // vpinsr
-  return sized(size, {0x3A20, 0x0FC4, 0x3A22, 0x3A22}).with(&Opcode::w, size == 8).accessing(size).with_immediate();
+  return sized(size, {0x3A20, 0x0FC4, 0x3A22, 0x3A22})
+      .with(&Opcode::w, size == 8)
+      .accessing(size)
+      .in_lanes_of(0)
+      .with_immediate();
 }
 
 // Integers. Bytes have no products and no shifts.
@@ -223,9 +238,10 @@ constexpr Opcode max(int size) { return sized(size, {0x383C, 0x0FEE, 0x383D, 0x3
 constexpr Opcode unsigned_min(int size) { return sized(size, {0x0FDA, 0x383A, 0x383B, 0x383B}).commuting(); }
 constexpr Opcode unsigned_max(int size) { return sized(size, {0x0FDE, 0x383E, 0x383F, 0x383F}).commuting(); }
 constexpr Opcode abs(int size) { return sized(size, {0x381C, 0x381D, 0x381E, 0x381F}, "rm"); }
-constexpr Opcode bit_and(int size) { return bitwise(size, 0x0FDB); }
-constexpr Opcode bit_or(int size) { return bitwise(size, 0x0FEB); }
-constexpr Opcode bit_xor(int size) { return bitwise(size, 0x0FEF); }
+constexpr Opcode bit_and(int size) { return bitwise(size, 0x0FDB).as(Role::And); }
+constexpr Opcode bit_or(int size) { return bitwise(size, 0x0FEB).as(Role::Or); }
+constexpr Opcode bit_xor(int size) { return bitwise(size, 0x0FEF).as(Role::Xor); }
+constexpr Opcode ternary_logic(int size) { return sized(size, {0, 0, 0x3A25, 0x3A25}).tied().with_immediate(); }
 constexpr Opcode kMultiplyLowHalves = sized(8, {0, 0, 0, 0x0FF4}).commuting();  // vpmuludq
 
 using general::Shift;
@@ -248,7 +264,7 @@ constexpr Opcode compare(int size, bool is_signed) {
   return sized(size, codes).with_immediate().giving(Bank::Mask);
 }
 // The second input where the mask holds, and the first elsewhere.
-constexpr Opcode blend(int size) { return sized(size, {0x3866, 0x3866, 0x3864, 0x3864}); }
+constexpr Opcode blend(int size) { return sized(size, {0x3866, 0x3866, 0x3864, 0x3864}).as(Role::Select); }
 
 // vpmovsx, vpmovzx and vpmov. Their width is that of the wider side.
 constexpr int resize_code(int narrow, int wide) {
@@ -287,7 +303,7 @@ struct Floats {
   constexpr Opcode round() const { return sized(size, {0, 0, 0x3A08, 0x3A09}, "rm").with_immediate(); }
 
   constexpr Opcode shaped(Opcode opcode) const {
-    return is_scalar ? opcode.accessing(size) : opcode.broadcasting(size);
+    return (is_scalar ? opcode.accessing(size) : opcode.broadcasting(size)).in_lanes_of(size);
   }
   constexpr Opcode paired(int code) const { return shaped(op(Prefix::P66, code + is_scalar, size == 8, "rvm")); }
   constexpr Opcode basic(int code, std::string_view fields = "rvm") const {

@@ -6,8 +6,12 @@
 
 namespace canter::cpu::x86 {
 
-// Makes a load whose one use is in the same block an operand of that instruction.
-void fold_loads(Code& code);
+// Joins pairs of instructions: a load and its use, arithmetic and a select, a comparison and a mask, and bitwise ops.
+void combine(Code& code);
+
+// A value that is copied to or from a variable gives way to it, if all its uses come before that changes. So the two
+// need one register between them.
+void propagate_copies(Code& code);
 
 // The whole function, with its labels, jumps, prologue and epilogue. What is spilled enlarges the code's frame.
 std::vector<Instruction> allocate_registers(Code& code);

@@ -1,7 +1,6 @@
 #include "compiler/emit/x86/register_file.h"
 
 #include <algorithm>
-#include <span>
 #include <utility>
 
 namespace canter::cpu::x86 {
@@ -82,26 +81,27 @@ Address RegisterFile::slot_of(Register value) {
 
 Instruction RegisterFile::load_of(Register value) {
   const VirtualRegister& description = code_.registers[value];
-  if (description.constant >= 0) return code_.constant_loads[description.constant];
+  if (description.constant >= 0) return code_.constant_sources[description.constant].load;
   Instruction load = move_of(description);
   load.address = slot_of(value);
   return load;
 }
 
 void RegisterFile::copy(Register value, Register place) {
-  Instruction& instruction =
-      output_.emplace_back(places_[value] == kNoRegister ? load_of(value) : move_of(code_.registers[value]));
-  instruction.inputs[0] = places_[value];
+  const VirtualRegister& description = code_.registers[value];
+  Instruction instruction;
+  if (places_[value] != kNoRegister) {
+    instruction = move_of(description);
+    instruction.inputs[0] = places_[value];
+  } else if (description.constant >= 0 && code_.constant_sources[description.constant].shortcut) {
+    instruction = *code_.constant_sources[description.constant].shortcut;
+    std::fill_n(instruction.inputs.begin(), instruction.opcode.fields.size() - 1, place);
+  } else {
+    instruction = load_of(value);
+  }
   instruction.result = place;
+  output_.push_back(instruction);
   ever_used_ |= bit(place);
-
-  // The processor clears a register without running anything.
-  const auto is_zero = [&](int32_t start) {
-    return std::ranges::count(std::span(code_.constants).subspan(start, 8), 0) == 8;
-  };
-  const bool is_splat = instruction.opcode.role == Role::Broadcast;
-  if (is_splat && is_zero(instruction.address.displacement))
-    instruction = {.opcode = vector::bit_xor(4), .width = 16, .inputs = {place, place}, .result = place};
 }
 
 void RegisterFile::move(Register value, Register place) {

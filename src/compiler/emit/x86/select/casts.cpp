@@ -56,6 +56,11 @@ Register Selector::cast(Expr node) {
     if (is_general && !is_signed) return value(x);
     return value(select(x, node.like(is_signed ? -1 : 1), node.like(0)), node->lanes);
   }
+  // Narrowing and widening again only clears the upper bits.
+  const bool narrowed =
+      (x.is(Kind::Cast) || x.is(Kind::UCast)) && x[0]->type == node->type && bits_of(x->type) < bits_of(node->type);
+  if (narrowed && !is_signed && !is_floating(x->type) && !is_floating(node->type))
+    return value(x[0] & static_cast<int64_t>(low_bits(bits_of(x->type))), node->lanes);
   if (!is_general) return from_vector(convert(node), node->type, node->lanes);
   const int from = bytes_of(x->type);
   if (bytes_of(node->type) <= from) return value(x);

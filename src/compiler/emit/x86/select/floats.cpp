@@ -73,7 +73,7 @@ Register Selector::float_arithmetic(Expr node) {
     return alu(general::Alu::And, 4, code_.add(mask::kToGeneral, 16, {first_lane_mask(node)}), 1);
   }
   switch (node->kind) {
-    case Kind::Add: return binary(floats.add());
+    case Kind::Add: return node[1].is(Kind::Neg) ? value(node[0] - node[1][0], lanes) : binary(floats.add());
     case Kind::Sub: return binary(floats.subtract());
     case Kind::Mul: return binary(floats.multiply());
     case Kind::Div: return binary(floats.divide());

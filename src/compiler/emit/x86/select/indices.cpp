@@ -17,7 +17,6 @@ int log2_of(int64_t power) { return std::countr_zero(static_cast<uint64_t>(power
 
 Register Selector::scalar_product(Register x, int64_t factor) {
   if (factor == 1) return x;
-  if (is_power_of_two(factor)) return code_.add(general::shift_immediate(Shift::Left), 8, {x}, log2_of(factor));
   if (fits_immediate(factor)) return code_.add(general::kImulImmediate, 8, {x}, factor);
   return code_.add(general::kImul, 8, {x, code_.general_constant(factor)});
 }
@@ -84,6 +83,15 @@ Register Selector::index_lanes(Expr index, int size, int lanes) {
 Register Selector::vector_sum(Expr sum) {
   const int size = element_bytes(sum);
   const int width = width_for(size * sum->lanes);
+  // What is the same in every step of the loop is summed before it.
+  kernel::Linear fixed(sum);
+  const kernel::Linear moving = take_innermost(placement_, fixed, sum);
+  const bool has_fixed_lanes = !fixed.terms.empty() && fixed.build()->lanes > 1 && element_bytes(fixed.build()) <= size;
+  if (has_fixed_lanes && element_bytes(moving.build()) <= size) {
+    return code_.add(vector::add(size), width,
+                     {index_lanes(moving.build(), size, sum->lanes), index_lanes(fixed.build(), size, sum->lanes)});
+  }
+  sum = regrouped(placement_, sum);
   Register total = sum->imm == 0 ? kNoRegister : code_.splat_constant(sum->imm, size, width);
   for (size_t i = sum->args.size(); i-- > 0;) {
     const Register term = vector_product(index_lanes(sum[i], size, sum->lanes), sum->ints[i], size, width);
@@ -146,7 +154,7 @@ Register Selector::vector_index(Expr node) {
       std::iota(numbers.begin(), numbers.end(), 0);
       return code_.vector_constant(numbers, size, width);
     }
-    case Kind::Sum: return vector_sum(regrouped(placement_, node));
+    case Kind::Sum: return vector_sum(node);
     case Kind::FloorDiv:
     case Kind::FloorMod: return to_own_size(vector_floor_division(node), size);
     case Kind::FromIndex:

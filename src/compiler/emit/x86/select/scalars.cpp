@@ -46,17 +46,19 @@ general::Shift shift_for(Kind kind) {
   return kind == Kind::Shr ? general::Shift::Right : general::Shift::Signed;
 }
 
-// Sign extension keeps the order of unsigned numbers too.
-Selector::Test Selector::compare(Expr left, Expr right, Condition holds) {
-  const int width = general_width(left->type);
-  const Register first = extended(left, /*is_signed=*/true);
+// It lacks its first input. Sign extension keeps the order of unsigned numbers too.
+Instruction Selector::comparison_with(Expr right) {
+  const int width = general_width(right->type);
   if (right.is(Kind::Const) && fits_immediate(right->imm))
-    return {{.opcode = general::kCmpImmediate,
-             .width = width,
-             .inputs = {first},
-             .immediate = static_cast<int32_t>(right->imm)},
-            holds};
-  return {{general::kCmp, width, {first, extended(right, /*is_signed=*/true)}}, holds};
+    return {.opcode = general::kCmpImmediate, .width = width, .immediate = static_cast<int32_t>(right->imm)};
+  return {general::kCmp, width, {kNoRegister, extended(right, /*is_signed=*/true)}};
+}
+
+Selector::Test Selector::compare(Expr left, Expr right, Condition holds) {
+  const Register first = extended(left, /*is_signed=*/true);
+  Test test = {comparison_with(right), holds};
+  test.comparison.inputs[0] = first;
+  return test;
 }
 
 Selector::Test Selector::test(Expr condition) {
@@ -73,13 +75,11 @@ Selector::Test Selector::any_of(Register chosen, int lanes) {
 }
 
 Register Selector::choose(const Test& test, int width, Register if_true, Register if_false) {
-  code_.add(test.comparison);
-  return code_.add(general::cmov(test.holds), width, {if_false, if_true});
+  return code_.add_after(test.comparison, {general::cmov(test.holds), width, {if_false, if_true}});
 }
 
 Register Selector::truth_of(const Test& test) {
-  code_.add(test.comparison);
-  return code_.add(general::movzx(1), 4, {code_.add(general::set(test.holds), 4, {})});
+  return code_.add(general::movzx(1), 4, {code_.add_after(test.comparison, {general::set(test.holds), 4})});
 }
 
 // With at least 32 bits that count.

@@ -19,7 +19,6 @@ namespace canter::cpu::x86 {
 
 using Registers = std::vector<Register>;
 
-inline bool fits_immediate(int64_t value) { return value == static_cast<int32_t>(value); }
 inline bool is_comparison(Expr node) { return node->kind >= Kind::Eq && node->kind <= Kind::ULe; }
 inline uint64_t low_bits(int count) { return ~uint64_t{0} >> (64 - count); }
 // Of the general instructions for a type.
@@ -61,7 +60,8 @@ class Selector {
 
   // statements.cpp
   struct Range {
-    Register first, limit;
+    Register first;
+    Instruction comparison;  // With the limit. It lacks its first input.
     bool may_be_empty;
   };
   Range range(Expr begin, Expr end);
@@ -104,6 +104,7 @@ class Selector {
 
   // scalars.cpp
   Test test(Expr condition);
+  Instruction comparison_with(Expr right);
   Test compare(Expr left, Expr right, Condition holds);
   Test any_of(Register chosen, int lanes);
   Register truth_of(const Test& test);

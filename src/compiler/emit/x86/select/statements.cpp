@@ -17,7 +17,10 @@ constexpr Convention kMathCall = {{kXmm0, kXmm0 + 1}, kXmm0, kCallerSaved};
 
 }  // namespace
 
-Selector::Range Selector::range(Expr begin, Expr end) { return {value(begin), value(end), begin->hi >= end->lo}; }
+Selector::Range Selector::range(Expr begin, Expr end) {
+  const Register first = value(begin);
+  return {first, comparison_with(end), begin->hi >= end->lo};
+}
 
 // Fills a new frame. Returns the block in which the present frame then stands, for the caller to end; the builder is
 // left where the new frame ended.
@@ -32,6 +35,7 @@ int Selector::in_frame(Placement::Frame frame, const std::function<void()>& fill
 Registers Selector::loop(Expr var, Range steps, const Registers& inits,
                          const std::function<Registers(const Registers&)>& step) {
   const Register counter = code_.variable(Bank::General, 8);
+  steps.comparison.inputs[0] = counter;
   Registers variables;
   for (Register init : inits) variables.push_back(code_.variable_like(init));
   const auto read_state = [&] {
@@ -48,7 +52,7 @@ Registers Selector::loop(Expr var, Range steps, const Registers& inits,
     for (size_t i = 0; i < nexts.size(); ++i) code_.assign(variables[i], nexts[i]);
     code_.assign(counter, alu(general::Alu::Add, 8, now, 1));
   });
-  code_.add(general::kCmp, 8, {counter, steps.limit});
+  code_.add(steps.comparison);
   code_.jump(Condition::Less, header);
   const int after = code_.new_block();
 
@@ -56,7 +60,7 @@ Registers Selector::loop(Expr var, Range steps, const Registers& inits,
   for (size_t i = 0; i < inits.size(); ++i) code_.assign(variables[i], inits[i]);
   code_.assign(counter, steps.first);
   if (steps.may_be_empty) {
-    code_.add(general::kCmp, 8, {counter, steps.limit});
+    code_.add(steps.comparison);
     code_.jump(!Condition::Less, after);
   }
   code_.move_to(after);
@@ -154,7 +158,8 @@ void Selector::if_then(const Statement& statement) {
 
 void Selector::for_loop(const Statement& statement) {
   expect(statement.loop == LoopKind::Serial || statement.loop == LoopKind::Tasks, "a CPU has no workgroups");
-  const Range of_call = {code_.parameter(1), code_.parameter(2), /*may_be_empty=*/true};
+  const Range of_call = {
+      code_.parameter(1), {general::kCmp, 8, {kNoRegister, code_.parameter(2)}}, /*may_be_empty=*/true};
   const Range steps = statement.loop == LoopKind::Tasks ? of_call : range(statement.value, statement.end);
   loop(statement.var, steps, {}, [&](const Registers&) {
     emit(statement.bodies[0]);

@@ -76,6 +76,13 @@ Register Selector::vector_select(Expr node) {
   const int lanes = node->lanes;
   const int size = bytes_of(node->type);
   const int width = width_for(size * lanes);
+  // x86's own minimum and maximum are just these selects.
+  if (const Expr order = node[0]; order.is(Kind::Lt) && is_real(order[0]->type)) {
+    const vector::Floats floats = {size, lanes == 1};
+    const bool is_min = order[0] == node[1] && order[1] == node[2];
+    if (is_min || (order[0] == node[2] && order[1] == node[1]))
+      return code_.add(is_min ? floats.min() : floats.max(), width, {value(node[1], lanes), value(node[2], lanes)});
+  }
   const Register chosen = lanes > 1 ? value(node[0], lanes) : first_lane_mask(node[0]);
   const Register if_true = value(node[1], lanes);
   if (node[2].is(Kind::Const) && node[2]->imm == 0)
