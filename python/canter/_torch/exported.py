@@ -1,6 +1,7 @@
 """An ExportedProgram as StableHLO text and named state, for compiling ahead of time."""
 
 import copy
+import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -63,6 +64,15 @@ def _ranges_of(program: ExportedProgram) -> dict[Any, Dim]:
     return symbols
 
 
+def _is_symmetric_zero_point(node: Node, name: str, tensors: Mapping[str, torch.Tensor]) -> bool:
+    """PT2E gives even symmetric weights a buffer of zero points. Without it, their products need no correction."""
+    only_dequantises = all(
+        str(user.target) == "quantized_decomposed.dequantize_per_channel.default" and user.args[2] is node
+        for user in node.users
+    )
+    return bool(re.search(r"(^|\.)_zero_point_\d+$", name)) and only_dequantises and not tensors[name].any()
+
+
 def _lower(program: ExportedProgram, originals: Mapping[str, torch.Tensor], symbols: Mapping[Any, Dim]) -> Imported:
     signature, builder = program.graph_signature, Builder()
     lowering = Lowering(builder, checked=True, symbols=symbols)
@@ -79,6 +89,8 @@ def _lower(program: ExportedProgram, originals: Mapping[str, torch.Tensor], symb
             given.append(inputs.setdefault(node.name, builder.parameter((), torch.int64)))
         elif not isinstance(traced, torch.Tensor):
             given.append(traced)
+        elif not is_input and spec.target not in changed and _is_symmetric_zero_point(node, spec.target, tensors):
+            given.append(None)
         elif is_input or node.users or spec.target in changed:
             given.append(builder.parameter(map(lowering.concrete, traced.shape), traced.dtype))
             (inputs if is_input else state)[node.name if is_input else spec.target] = given[-1]

@@ -75,6 +75,23 @@ std::vector<Window> find_windows(const kernel::Contraction& sum) {
   return windows;
 }
 
+struct Interval {
+  int64_t first, count;
+};
+
+// The values of `var` for which each test of its range alone, in `root`, holds.
+Interval where_in_range(Expr root, Expr var) {
+  int64_t first = 0;
+  int64_t end = var.extent();
+  for (Expr node : kernel::post_order({root})) {
+    if (!node.is(Kind::InRange) || !(node[0] - var).is(Kind::Const)) continue;
+    const int64_t start = -(node[0] - var)->imm;
+    first = std::max(first, start);
+    end = std::min(end, start + node->imm);
+  }
+  return {first, end - first};
+}
+
 class DepthwiseBuilder {
  public:
   DepthwiseBuilder(const Kernel& kernel, const kernel::Contraction& sum, std::vector<Window> windows,
@@ -180,26 +197,69 @@ class DepthwiseBuilder {
     return kernel::flatten(pool_, point, stage_shape_);
   }
 
-  // Those of the rows that the band from `first_row` reads, and that the one before it did not.
-  Statement stage(Expr first_row) {
-    Exprs point = {pool_.fresh_var(windows_[0].span(rows_->size))};
+  // Stages the input's `row`, which is number `own_row` of the task's. With more than one window, `column` is the place
+  // along the last for each step of `across`.
+  Block stage_row(Expr own_row, Expr row, const Loop& across, Expr column) {
+    Exprs point = {own_row};
     std::vector<Loop> loops;
-    for (const int64_t size : std::span(stage_shape_).subspan(1))
-      loops.push_back({point.emplace_back(pool_.fresh_var(size))});
+    for (size_t i = 1; i < stage_shape_.size(); ++i) {
+      const bool is_across = i + 1 == windows_.size();
+      loops.push_back(is_across ? across : Loop{pool_.fresh_var(stage_shape_[i])});
+      point.push_back(is_across ? column : loops.back().var);
+    }
     loops.back() = {point.back(), lanes_, static_cast<int>(ceil_div(channels_->size, lanes_)), /*overlaps=*/true};
     if (depth_ && depth_.extent() <= kernel::kUnrolledPoints)
       loops.end()[-2].copies = static_cast<int>(depth_.extent());
     Exprs places = point;
-    places[0] = places[0] + rows_->start * windows_[0].stride;
+    places[0] = row;
     Substitution in_task;
     localize(in_task, point.back());
     if (depth_) in_task.set(depth_, point.end()[-2]);
     const kernel::Store store = {stage_, place_in_stage(point), in_task(with_pixels_clamped(input_at(places))),
                                  pool_.boolean(true)};
+    return build_nest(target_, loops, {store}).loops();
+  }
+
+  // The places along a window at which the input is not its padding.
+  Interval interior_of(size_t window) {
+    Exprs places;
+    for (const Window& each : windows_) places.push_back(pool_.fresh_var(each.span(each.pixel.extent())));
+    return where_in_range(input_at(places), places[window]);
+  }
+
+  // Most pixels are not padding. They have a loop of their own, with no tests.
+  Block stage_row(Expr own_row) {
+    const Expr row = own_row + rows_->start * windows_[0].stride;
+    if (windows_.size() == 1) return stage_row(own_row, row, {}, {});
+    const int64_t width = stage_shape_[windows_.size() - 1];
+    const Expr column = pool_.fresh_var(width);
+    Block general = stage_row(own_row, row, {column}, column);
+    const Interval rows = interior_of(0);
+    const Interval columns = interior_of(windows_.size() - 1);
+    if (rows.count <= 0 || 2 * columns.count < width) return general;
+
+    const Expr inner_row = pool_.fresh_var(rows.count);
+    const Expr inner = pool_.fresh_var(columns.count);
+    Block quick =
+        stage_row(own_row, inner_row + rows.first, {inner, 1, columns.count % 2 == 0 ? 2 : 1}, inner + columns.first);
+    if (const int64_t margins = width - columns.count; margins > 0) {
+      const Expr margin = pool_.fresh_var(margins);
+      const Expr place = margin + kernel::clamp_index(margin + (1 - columns.first), 0, 1) * columns.count;
+      const Loop across = {margin, 1, margins <= kernel::kUnrolledPoints ? static_cast<int>(margins) : 1};
+      append(quick, stage_row(own_row, inner_row + rows.first, across, place));
+    }
+    const Expr is_inner = in_range(row - rows.first, rows.count);
+    return {if_then(is_inner, {let(inner_row, row - rows.first, std::move(quick))}),
+            if_then(~is_inner, std::move(general))};
+  }
+
+  // Those of the rows that the band from `first_row` reads, and that the one before it did not.
+  Statement stage(Expr first_row) {
+    const Expr own_row = pool_.fresh_var(windows_[0].span(rows_->size));
     const Expr top = first_row * windows_[0].stride;
     const int64_t shared = std::max<int64_t>(stage_shape_[0] - windows_[0].stride, 0);
-    return for_range(point[0], top + kernel::min_index(first_row, 1) * shared, top + stage_shape_[0],
-                     build_nest(target_, loops, {store}).loops());
+    return for_range(own_row, top + kernel::min_index(first_row, 1) * shared, top + stage_shape_[0],
+                     stage_row(own_row));
   }
 
   Block convolve(Expr first_row) {
@@ -230,10 +290,13 @@ class DepthwiseBuilder {
     const int64_t most = std::clamp(kMostCode / code_size(roots_of(stores)), 2, kMostColumns);
     const int64_t columns = loops.back().var.extent();
     loops.back().copies = static_cast<int>(ceil_div(columns, ceil_div(columns, most)));
-    // Neighbouring columns then share their inputs, which stay in registers beside the weights.
-    const bool unrolls = !depth_ && 2 * sum_.k.back().extent() + loops.back().copies < target_.cpu.registers;
-    loops.push_back({channel, lanes_});
-    return build_nest(target_, loops, stores, {.once = kernel_.in_place, .unrolls_terms = unrolls}).loops();
+    // Neighbouring columns then share their inputs, which stay in registers beside the weights: a row of the window's,
+    // or all of them for a whole row of results.
+    const auto fits = [&](int64_t taps) { return !depth_ && 2 * taps + loops.back().copies < target_.cpu.registers; };
+    const bool holds_window = fits(product(kernel::extents_of(sum_.k)));
+    const size_t unrolled = holds_window ? sum_.k.size() : (fits(sum_.k.back().extent()) ? 1 : 0);
+    loops.insert(holds_window ? loops.begin() : loops.end(), {channel, lanes_});
+    return build_nest(target_, loops, stores, {.once = kernel_.in_place, .unrolled_terms = unrolled}).loops();
   }
 
   const Kernel& kernel_;

@@ -196,14 +196,16 @@ class GemmBuilder {
   bool has_short_k() const { return roles_.is_prepacked && !k_block_.is(Kind::Var) && block_k_ <= kShortK; }
 
   int lanes_within(int64_t extent) const { return cpu::lanes_within(target_, lanes_, extent); }
+  int table_lanes(int64_t extent) const { return std::min(lanes_within(extent), target_.lanes(Scalar::I64)); }
 
   Block write_row_table() {
     Linear index(roles_.direct[0]);
     take_k_terms(index, roles_);
     const Expr row = pool_.fresh_var(block_m_);
-    return build_nest(target_, {{row}},
-                      {store(row_table_, row, localize(live_rows_.position(first_row_ + row), {})(index.build()))})
-        .loops();
+    const Expr offset = localize(live_rows_.position(first_row_ + row), {})(index.build());
+    const bool plain =
+        roles_.rows.size() == 1 && live_rows_.count().is(Kind::Const) && stride_of(index.build(), roles_.rows[0]);
+    return build_nest(target_, {{row, plain ? table_lanes(block_m_) : 1}}, {store(row_table_, row, offset)}).loops();
   }
 
   Block write_k_table() {
@@ -211,7 +213,7 @@ class GemmBuilder {
     const Expr offset = localize({}, {})(take_k_terms(index, roles_).value_or(Expr()));
     std::vector<Loop> loops = k_loops_;
     const bool plain = stride_of(offset, loops.back().var).has_value();
-    loops.back().lanes = plain ? std::min(lanes_within(loops.back().var.extent()), target_.lanes(Scalar::I64)) : 1;
+    loops.back().lanes = plain ? table_lanes(loops.back().var.extent()) : 1;
     Block block = build_nest(target_, loops, {store(k_table_, k_, offset)}).loops();
     block.push_back({.stores = {store(header_, pool_.index(kBlockK), -skipped_k_ + block_k_),
                                 store(header_, pool_.index(kKeep), -kernel::min_index(k_block_, 1))}});

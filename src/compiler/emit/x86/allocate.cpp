@@ -14,6 +14,13 @@ namespace {
 // By bank, the registers that a loop sets aside to reload the invariants that got none.
 constexpr std::array<int, kBanks> kForReloads = {2, 1, 1};
 
+constexpr int kLoopAlignment = 16;
+
+struct Allocated {
+  std::vector<Instruction> usual, rare;
+  RegisterSet used;
+};
+
 class Allocator {
  public:
   explicit Allocator(Code& code)
@@ -28,11 +35,12 @@ class Allocator {
     find_destinations();
   }
 
-  std::vector<Instruction> run() {
+  Allocated run() && {
     for (size_t i = 0; i < kParameters.size(); ++i) file_.define(code_.parameters[i], kParameters[i]);
     file_.retain_only(liveness_.live_in[0]);
     for (block_ = 0; block_ < std::ssize(code_.blocks); ++block_) {
-      output_.push_back({.opcode = kLabel, .immediate = block_});
+      const size_t start = output_.size();
+      output_.push_back({.opcode = kLabel, .width = alignment_of(block_), .immediate = block_});
       const Fates* fates = liveness_.fates.data() + liveness_.starts[block_];
       for (const Instruction& instruction : code_.blocks[block_].instructions) {
         if (instruction.opcode.role == Role::Copy) {
@@ -47,13 +55,24 @@ class Allocator {
         ++fates;
       }
       if (block_ + 1 < std::ssize(code_.blocks)) leave_block();
+      if (code_.blocks[block_].is_rare) set_aside(start);
     }
-    return std::move(output_);
+    return {std::move(output_), std::move(rare_), file_.ever_used()};
   }
 
-  RegisterSet ever_used() const { return file_.ever_used(); }
-
  private:
+  int alignment_of(int block) const {
+    return liveness_.loops[block] && liveness_.loops[block]->is_innermost ? kLoopAlignment : 1;
+  }
+
+  // Moves a rare block out of the way of the usual path, which then takes no jump.
+  void set_aside(size_t start) {
+    output_[start - 1] = {.opcode = general::jump(!code_.blocks[block_ - 1].jump->condition), .immediate = block_};
+    rare_.insert(rare_.end(), output_.begin() + static_cast<int64_t>(start), output_.end());
+    rare_.push_back({.opcode = general::jump(Condition::Always), .immediate = block_ + 1});
+    output_.resize(start);
+  }
+
   // A value that ends up in a variable is best computed in that variable's register.
   void find_destinations() {
     for (const BasicBlock& block : std::views::reverse(code_.blocks)) {
@@ -261,7 +280,7 @@ class Allocator {
 
   Code& code_;
   const Liveness liveness_;
-  std::vector<Instruction> output_;
+  std::vector<Instruction> output_, rare_;
   RegisterFile file_;
   int block_ = 0;
   std::vector<std::optional<Assignment>> entries_;  // By block.
@@ -272,10 +291,11 @@ class Allocator {
 };
 
 // Surrounds the body with what makes an aligned frame and keeps the caller's registers.
-std::vector<Instruction> with_frame(std::vector<Instruction> body, RegisterSet used, Code& code) {
+std::vector<Instruction> with_frame(Allocated allocated, Code& code) {
+  std::vector<Instruction> body = std::move(allocated.usual);
   constexpr int kPageBytes = 4096;
   std::vector<Instruction> saves;
-  for_each_register((used & kCalleeSaved) | bit(kRax), [&](Register place) {
+  for_each_register((allocated.used & kCalleeSaved) | bit(kRax), [&](Register place) {
     saves.push_back({.opcode = general::store(8), .inputs = {place}, .address = code.reserve(8)});
   });
   const auto change_rsp = [](general::Alu how, int32_t immediate) {
@@ -295,15 +315,12 @@ std::vector<Instruction> with_frame(std::vector<Instruction> body, RegisterSet u
     body.push_back({.opcode = general::kMov, .address = save.address, .result = place});
   }
   body.insert(body.end(), {{vector::kZeroUpper, 16}, {general::kRet, 4}});
+  body.insert(body.end(), allocated.rare.begin(), allocated.rare.end());
   return body;
 }
 
 }  // namespace
 
-std::vector<Instruction> allocate_registers(Code& code) {
-  Allocator allocator(code);
-  std::vector<Instruction> body = allocator.run();
-  return with_frame(std::move(body), allocator.ever_used(), code);
-}
+std::vector<Instruction> allocate_registers(Code& code) { return with_frame(Allocator(code).run(), code); }
 
 }  // namespace canter::cpu::x86

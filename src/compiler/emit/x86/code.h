@@ -90,7 +90,7 @@ struct BasicBlock {
 
   std::vector<Instruction> instructions;
   std::optional<Jump> jump;
-  bool is_rare = false;
+  bool is_rare = false;  // The block before it usually jumps to the one after it.
 };
 
 struct VirtualRegister {

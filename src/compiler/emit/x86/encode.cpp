@@ -9,8 +9,6 @@
 namespace canter::cpu::x86 {
 namespace {
 
-constexpr int kLoopAlignment = 16;
-
 // Within its bank.
 int number_of(Register name) { return static_cast<int>(name >= kXmm0 ? name - kXmm0 : name % 16); }
 
@@ -36,15 +34,15 @@ struct Fields {
 class Encoder {
  public:
   MachineCode run(const std::vector<Instruction>& instructions, const std::vector<uint8_t>& constants) && {
-    const std::vector<bool> is_aligned = find_innermost_loops(instructions);
     bytes_.reserve(8 * instructions.size() + constants.size() + kVectorBytes);
     for (const Instruction& instruction : instructions) {
       if (instruction.opcode.role != Role::Label) {
         encode(instruction);
         continue;
       }
-      if (is_aligned[instruction.immediate]) pad_to(kLoopAlignment);
-      labels_.push_back(size());
+      pad_to(instruction.width);
+      labels_.resize(std::max<size_t>(labels_.size(), instruction.immediate + 1));
+      labels_[instruction.immediate] = size();
     }
     pad_to(kVectorBytes);
     for (const Reference& jump : jumps_) patch(jump, labels_[jump.target]);
@@ -59,19 +57,6 @@ class Encoder {
   struct Reference {
     int32_t place, end, target;
   };
-
-  // By label.
-  static std::vector<bool> find_innermost_loops(const std::vector<Instruction>& instructions) {
-    std::vector<bool> starts_one;
-    int last_start = -1;
-    for (const Instruction& instruction : instructions) {
-      if (instruction.opcode.role == Role::Label) starts_one.push_back(false);
-      const int target = instruction.immediate;
-      if (instruction.opcode.role == Role::Jump && target < std::ssize(starts_one) && target > last_start)
-        starts_one[last_start = target] = true;
-    }
-    return starts_one;
-  }
 
   int32_t size() const { return static_cast<int32_t>(bytes_.size()); }
   void put(int64_t value, int count = 1) {

@@ -78,11 +78,14 @@ class LoopSurvey {
   }
 
   Loop of(int first, int last) {
-    Loop loop{.last_block = last, .end = liveness_.starts[last + 1]};
+    Loop loop{.end = liveness_.starts[last + 1]};
     written_ = LiveSet(code_.registers.size());
     const std::vector<Register> entering = liveness_.live_in[first].members();
     for (Register name : entering) weights_[name] = 0;
-    for (int number = first; number <= last; ++number) weigh(number);
+    for (int number = first; number <= last; ++number) {
+      loop.is_innermost &= depths_[number] == depths_[first];
+      weigh(number);
+    }
     for (int number = first; number <= last; ++number) add_pressure(number, loop);
     for (Register name : entering) {
       if (written_.contains(name)) {

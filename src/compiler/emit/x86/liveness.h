@@ -39,8 +39,8 @@ struct Fates {
 };
 
 struct Loop {
-  int last_block = 0;
   Position end = 0;
+  bool is_innermost = true;
   // By bank, the most registers that are needed at once for what it computes, or that a call in it takes away.
   std::array<int, kBanks> pressure = {};
   std::vector<Register> invariants;  // That it reads, the most often read first.

@@ -25,7 +25,7 @@ enum class Role : uint8_t {
   Xor,
   Jump,  // Its immediate is a block's number.
   // These are no instructions.
-  Label,  // The start of the block that its immediate names.
+  Label,  // The start of the block that its immediate names. Its width is its alignment.
   Copy,   // To or from a variable. It becomes a move, a load or nothing.
   Removed,
 };

@@ -15,6 +15,15 @@ Value without_views(Value value) {
   return value;
 }
 
+// A product reads weights that were rounded to a narrower type, as under autocast, in that type.
+Value stored_form(Value value, const Node& user) {
+  value = without_views(value);
+  if (value.node->op != Op::Convert || user.op != Op::DotGeneral) return value;
+  const Value narrow = without_views(value.node->operands[0]);
+  const bool was_rounded = narrow.node->op == Op::Convert && bit_width(narrow.dtype()) < bit_width(value.dtype());
+  return was_rounded ? narrow : value;
+}
+
 // Whether storing a frozen value saves its user some work, and takes little memory. Dequantised weights would take
 // much, and so would a copy of a table from which the user gathers a few rows.
 bool is_worth_storing(Value value, const Node& user, const FrozenValues& frozen) {
@@ -53,7 +62,7 @@ void store_frozen_values(Module& module) {
   walk(module.functions[0].body, [&](Node& node) {
     if (node.types.empty() || frozen.contains(node.result())) return;
     for (const Value operand : node.operands) {
-      const Value source = without_views(operand);
+      const Value source = stored_form(operand, node);
       if (frozen.contains(operand) && is_worth_storing(source, node, frozen)) stored.insert(source.node);
     }
   });
