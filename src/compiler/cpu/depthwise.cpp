@@ -290,13 +290,10 @@ class DepthwiseBuilder {
     const int64_t most = std::clamp(kMostCode / code_size(roots_of(stores)), 2, kMostColumns);
     const int64_t columns = loops.back().var.extent();
     loops.back().copies = static_cast<int>(ceil_div(columns, ceil_div(columns, most)));
-    // Neighbouring columns then share their inputs, which stay in registers beside the weights: a row of the window's,
-    // or all of them for a whole row of results.
-    const auto fits = [&](int64_t taps) { return !depth_ && 2 * taps + loops.back().copies < target_.cpu.registers; };
-    const bool holds_window = fits(product(kernel::extents_of(sum_.k)));
-    const size_t unrolled = holds_window ? sum_.k.size() : (fits(sum_.k.back().extent()) ? 1 : 0);
-    loops.insert(holds_window ? loops.begin() : loops.end(), {channel, lanes_});
-    return build_nest(target_, loops, stores, {.once = kernel_.in_place, .unrolled_terms = unrolled}).loops();
+    // Neighbouring columns then share their inputs, which stay in registers beside the weights.
+    const bool unrolls = !depth_ && 2 * sum_.k.back().extent() + loops.back().copies < target_.cpu.registers;
+    loops.push_back({channel, lanes_});
+    return build_nest(target_, loops, stores, {.once = kernel_.in_place, .unrolls_terms = unrolls}).loops();
   }
 
   const Kernel& kernel_;

@@ -111,14 +111,12 @@ class VectorExpander final : public kernel::Expander {
   Exprs partial_totals(const Reduction& reduction, Expr own, const Copies& copies, int lanes) {
     kernel::Cascade cascade(reduction.op, reduction.values[0].pool(), reduction.values[0]->type);
     std::vector<std::pair<Loop, Pieces>> loops;  // From the innermost.
-    int unrolled = 1;
+    const int unrolled = options_.unrolls_terms && !own ? static_cast<int>(reduction.vars.back().extent()) : 1;
     for (Expr var : std::views::reverse(reduction.vars)) {
       Loop loop{var, var == own ? lanes : 1};
-      if (!own && loops.size() < options_.unrolled_terms) {
-        loop.copies = static_cast<int>(var.extent());
-        unrolled *= loop.copies;
-      } else if (loops.empty()) {
-        loop.copies = accumulators_for(reduction, std::max<int64_t>(var.extent() / loop.lanes, 1), copies.size());
+      if (var == reduction.vars.back()) {
+        const int64_t steps = std::max<int64_t>(var.extent() / loop.lanes, 1);
+        loop.copies = unrolled > 1 ? unrolled : accumulators_for(reduction, steps, copies.size());
       }
       const int64_t size = int64_t{loop.lanes} * loop.copies;
       loops.emplace_back(loop, Pieces(var, size, cascade.add_loop(ceil_div(var.extent(), size))));

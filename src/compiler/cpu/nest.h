@@ -32,9 +32,9 @@ struct Loop {
 };
 
 struct NestOptions {
-  bool once = false;          // No point may be stored twice.
-  bool scalar = false;        // Reductions are written out in full, with no loops or vectors.
-  size_t unrolled_terms = 0;  // So many of the last variables of a reduction across vectors have no loop.
+  bool once = false;           // No point may be stored twice.
+  bool scalar = false;         // Reductions are written out in full, with no loops or vectors.
+  bool unrolls_terms = false;  // The last variable of a reduction across vectors has no loop.
 };
 
 struct Nest {
