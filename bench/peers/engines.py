@@ -1,9 +1,11 @@
 """Each engine, set up as its documentation advises for the least latency at each precision."""
 
 import copy
+import itertools
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from torch import Tensor, nn
 from peers.models import Model
 
 Call = Callable[[], Any]
+Engine = Callable[[Tensor], Call]  # Puts an input in the form that it takes, which is not timed.
 
 
 @dataclass
@@ -41,7 +44,7 @@ class Autocast(nn.Module):
 
     def forward(self, x: Tensor) -> Any:
         with torch.autocast("cpu", torch.bfloat16):
-            return self.module(x)
+            return self.module(x).float()
 
 
 def has_bf16() -> bool:
@@ -61,41 +64,60 @@ def statically_quantised(model: Model) -> nn.Module:
     return convert_pt2e(observed)
 
 
-def in_pytorch(job: Job) -> tuple[nn.Module, Tensor]:
-    module, x = job.model.module, job.model.inputs[0]
+def with_norms_folded(module: nn.Module) -> nn.Module:
+    """OpenVINO folds each batch norm into its convolution before it rounds to bf16. So all round the same weights."""
+    module = copy.deepcopy(module)
+    for layer in module.modules():
+        for (first, convolution), (second, norm) in itertools.pairwise(list(layer.named_children())):
+            if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                layer.add_module(first, nn.utils.fuse_conv_bn_eval(convolution, norm))
+                layer.add_module(second, nn.Identity())
+    return module
+
+
+def in_pytorch(job: Job) -> nn.Module:
+    module = job.model.module
     if job.precision == "bf16":
-        return copy.deepcopy(module).bfloat16(), x.bfloat16() if x.is_floating_point() else x
+        return with_norms_folded(module).bfloat16()
     if job.precision == "int8" and job.model.is_convolutional:
-        return statically_quantised(job.model), x
+        return statically_quantised(job.model)
     if job.precision == "int8":
-        from torchao.quantization import Int8DynamicActivationInt8WeightConfig, quantize_
+        from torchao.quantization import Int8DynamicActivationInt8WeightConfig, MappingType, quantize_
 
         module = copy.deepcopy(module)
-        quantize_(module, Int8DynamicActivationInt8WeightConfig())
-    return module, x
+        # Activations get a zero point, as in the peers.
+        quantize_(module, Int8DynamicActivationInt8WeightConfig(act_mapping_type=MappingType.ASYMMETRIC))
+    return module
 
 
-def on_canter(job: Job) -> Call:
+def on_canter(job: Job) -> Engine:
     """As in OpenVINO, bf16 is for the products, and also for those that an int8 transformer leaves in floats."""
-    module, x = (job.model.module, job.model.inputs[0]) if job.precision == "bf16" else in_pytorch(job)
+    module = with_norms_folded(job.model.module) if job.precision == "bf16" else in_pytorch(job)
     if job.precision == "bf16" or (job.precision == "int8" and not job.model.is_convolutional and has_bf16()):
         module = Autocast(module)
     exporter = canter.Exporter()
-    exporter.function("main", torch.export.export(module, (x,)))
+    exporter.function("main", torch.export.export(module, (job.model.inputs[0],)))
     with tempfile.TemporaryDirectory() as folder:
         exporter.save(Path(folder, "model.canter"), cpus="native", threads=job.threads)
         main = canter.load(Path(folder, "model.canter")).main
-    return lambda: main(x)
+    return lambda x: partial(main, x.numpy())
 
 
-def on_eager(job: Job) -> Call | None:
+def on_eager(job: Job) -> Engine | None:
     if job.precision == "int8" and job.model.is_convolutional:
         return None  # Eager PyTorch only imitates a PT2E graph, in floats.
-    module, x = in_pytorch(job)
+    module = in_pytorch(job)
     if job.model.is_convolutional:
         module = copy.deepcopy(module).to(memory_format=torch.channels_last)
-        x = x.contiguous(memory_format=torch.channels_last)
-    return torch.inference_mode()(lambda: module(x))
+
+    def call_on(x: Tensor) -> Call:
+        if job.precision == "bf16" and x.is_floating_point():
+            x = x.bfloat16()
+        if job.model.is_convolutional:
+            x = x.contiguous(memory_format=torch.channels_last)
+        return torch.inference_mode()(partial(module, x))
+
+    return call_on
 
 
 def onnx_file(job: Job) -> str:
@@ -121,7 +143,7 @@ def quantise_onnx(job: Job, path: Path) -> None:
         quantization.quantize_dynamic(path, path, op_types_to_quantize=["MatMul"], per_channel=True)
 
 
-def on_onnx_runtime(job: Job) -> Call | None:
+def on_onnx_runtime(job: Job) -> Engine | None:
     import onnxruntime
 
     if job.precision == "bf16":
@@ -131,8 +153,7 @@ def on_onnx_runtime(job: Job) -> Call | None:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = job.threads
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    feed = {"x": job.model.inputs[0].numpy()}
-    return lambda: session.run(None, feed)[0]
+    return lambda x: partial(lambda feed: session.run(None, feed)[0], {"x": x.numpy()})
 
 
 def convert_for_openvino(job: Job, path: Path) -> None:
@@ -148,7 +169,7 @@ def convert_for_openvino(job: Job, path: Path) -> None:
     openvino.save_model(model, path, compress_to_fp16=False)
 
 
-def on_openvino(job: Job) -> Call | None:
+def on_openvino(job: Job) -> Engine | None:
     import openvino
 
     core = openvino.Core()
@@ -160,12 +181,11 @@ def on_openvino(job: Job) -> Call | None:
         settings["INFERENCE_PRECISION_HINT"] = job.precision
     path = job.converted(name, lambda path: convert_for_openvino(job, path))
     request = core.compile_model(path, "CPU", settings).create_infer_request()
-    x = job.model.inputs[0].numpy()
-    return lambda: request.infer(x, share_inputs=True, share_outputs=True)[0]
+    return lambda x: partial(lambda array: request.infer(array, share_inputs=True, share_outputs=True)[0], x.numpy())
 
 
 SUBJECT = "Canter"
-ENGINES: dict[str, Callable[[Job], Call | None]] = {
+ENGINES: dict[str, Callable[[Job], Engine | None]] = {
     SUBJECT: on_canter,
     "ONNX Runtime": on_onnx_runtime,
     "OpenVINO": on_openvino,

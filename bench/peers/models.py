@@ -24,8 +24,11 @@ class OneTensor(nn.Module):
 @dataclass
 class Model:
     module: nn.Module
-    inputs: list[Tensor]  # The first is timed, and the rest calibrate.
+    draw: Callable[[], Tensor]  # A new input.
     is_convolutional: bool = False  # If so, its int8 form is static. A transformer's is dynamic.
+
+    def __post_init__(self) -> None:
+        self.inputs = samples(self.draw)  # The first is timed, and the rest calibrate.
 
 
 def smooth_noise(*shape: int) -> Tensor:
@@ -45,11 +48,11 @@ def pretrained(name: str, kind: Any = hf.AutoModel) -> Any:
 
 
 def text_encoder(name: str, tokens: int) -> Model:
-    return Model(OneTensor(pretrained(name)), samples(lambda: torch.randint(2000, 20000, (1, tokens))))
+    return Model(OneTensor(pretrained(name)), lambda: torch.randint(2000, 20000, (1, tokens)))
 
 
 def classifier(model: nn.Module, is_convolutional: bool = True) -> Model:
-    return Model(OneTensor(model), samples(lambda: smooth_noise(1, 3, 224, 224)), is_convolutional)
+    return Model(OneTensor(model), lambda: smooth_noise(1, 3, 224, 224), is_convolutional)
 
 
 def untrained_classifier(config: Any) -> Model:
@@ -63,7 +66,7 @@ def untrained_classifier(config: Any) -> Model:
 
 
 def whisper_encoder(name: str) -> Model:
-    return Model(OneTensor(pretrained(name).encoder), samples(lambda: smooth_noise(1, 80, 3000)))
+    return Model(OneTensor(pretrained(name).encoder), lambda: smooth_noise(1, 80, 3000))
 
 
 MINILM, BERT = "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"

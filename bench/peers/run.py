@@ -10,7 +10,7 @@ import os
 import statistics
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from peers.engines import ENGINES, SUBJECT, Job
 
 PRECISIONS = ["f32", "bf16", "int8"]
 MOST_F32_ERROR = 1e-4
+CHECKED_INPUTS = 16  # None of them calibrates. From one to the next, an error varies by a tenth.
 OUT_OF_THE_RACE = 4  # A peer that takes this many times as long as the fastest has only one turn.
 CONVERSIONS = Path(__file__).parents[2] / "build" / "peers"
 
@@ -30,7 +31,7 @@ CONVERSIONS = Path(__file__).parents[2] / "build" / "peers"
 @dataclass
 class Row:
     seconds: dict[str, float]
-    errors: dict[str, float]
+    errors: dict[str, float] = field(default_factory=dict)
 
     @property
     def rival(self) -> str:
@@ -52,14 +53,20 @@ def measure(name: str, precision: str, threads: int, turns: int) -> Row:
     torch.set_grad_enabled(False)
     job = Job(models.load(name), precision, threads, CONVERSIONS / name)
     expected = job.model.module(job.model.inputs[0])
-    calls = {engine: call for engine, prepare in ENGINES.items() if (call := prepare(job))}
+    checks = [job.model.inputs[0], *(job.model.draw() for _ in range(CHECKED_INPUTS - 1))]
+    engines = {name: engine for name, prepare in ENGINES.items() if (engine := prepare(job))}
+    calls = {name: engine(job.model.inputs[0]) for name, engine in engines.items()}
     errors = {engine: error_of(call(), expected) for engine, call in calls.items()}
     if precision == "f32" and not all(error < MOST_F32_ERROR for error in errors.values()):
         raise AssertionError(f"the engines disagree on {name}: {errors}")
-    first = Row({engine: turn(call) for engine, call in calls.items()}, errors)
+    first = Row({engine: turn(call) for engine, call in calls.items()})
     racing = [it for it in calls if it == SUBJECT or first.seconds[it] < OUT_OF_THE_RACE * first.seconds[first.rival]]
-    rows = [first, *(Row(first.seconds | {it: turn(calls[it]) for it in racing}, errors) for _ in range(turns - 1))]
-    return sorted(rows, key=lambda row: row.speed)[turns // 2]
+    rows = [first, *(Row(first.seconds | {it: turn(calls[it]) for it in racing}) for _ in range(turns - 1))]
+    row = sorted(rows, key=lambda row: row.speed)[turns // 2]
+    wanted = [job.model.module(x) for x in checks]
+    for it in (SUBJECT, row.rival):
+        row.errors[it] = statistics.mean(error_of(engines[it](x)(), y) for x, y in zip(checks, wanted, strict=True))
+    return row
 
 
 def main() -> None:
@@ -82,7 +89,7 @@ def main() -> None:
                 row = processes.submit(measure, name, precision, options.threads, options.turns).result()
                 speeds[precision].append(row.speed)
                 times = [f"{row.seconds[engine] * 1e3:.4g}" if engine in row.seconds else "" for engine in ENGINES]
-                errors = [f"{row.errors[engine]:.2g}" for engine in (SUBJECT, row.rival)]
+                errors = [f"{row.errors[engine]:.3g}" for engine in (SUBJECT, row.rival)]
                 print(f"| `{name}` | {precision} | {' | '.join([*times, f'{row.speed:.2f}x', *errors])} |", flush=True)
     speeds["all"] = [speed for each in speeds.values() for speed in each]
     for precision, each in speeds.items():
