@@ -86,7 +86,7 @@ def _geometry(x: Value, options: Sequence[Any]) -> tuple[Geometry, bool]:
 @lowers(aten.convolution)
 def convolution(op: Op, x: Value, weights: Value, bias: Value | None, *options: Any) -> Value:
     geometry, transposed = _geometry(x, options)
-    y = (geometry.to_input if transposed else geometry.forward)(x, weights, op.shape)
+    y = (geometry.to_input if transposed else geometry.forward)(x.to(weights.dtype), weights, op.shape)
     return y if bias is None else y + bias.to(y.dtype).expand(y.shape, [1])
 
 
