@@ -59,7 +59,9 @@ Blocking choose_blocking(const Roles& roles, const Target& target, Config& confi
     return ceil_div(tasks_for_each_block * ceil_div(m, rows), target.threads) * (rows + kPanelRows);
   };
   int64_t blocks = ceil_div(m, roles.is_prepacked ? prepacked_rows : kMostRows);
-  const int64_t most_blocks = std::min(ceil_div(m, tile), ceil_div(int64_t{8} * target.threads, tasks_for_each_block));
+  const int64_t most_blocks =
+      std::min(ceil_div(m, tile),
+               std::max(ceil_div(int64_t{8} * target.threads, tasks_for_each_block), round_up(blocks, target.threads)));
   for (int64_t count = blocks + 1; count <= most_blocks; ++count) {
     if (time_with(count) < time_with(blocks)) blocks = count;
   }

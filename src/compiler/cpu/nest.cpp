@@ -43,6 +43,12 @@ Expr last_moved_back(Expr number, int64_t size, int64_t extent) {
   return kernel::min_index(number * (size / unit), (extent - size) / unit) * unit;
 }
 
+// What its accumulators start from.
+Expr start_of(const Reduction& reduction) {
+  const Expr init = reduction.inits[0];
+  return reduction.op == Kind::Add && init == init.like(0) ? init : identity_of(reduction.op, init.pool(), init->type);
+}
+
 class VectorExpander final : public kernel::Expander {
  public:
   VectorExpander(const Target& target, const NestOptions& options)
@@ -62,7 +68,7 @@ class VectorExpander final : public kernel::Expander {
         own ? reduce_along(reduction, own, copies, lanes) : partial_totals(reduction, {}, copies, lanes);
     std::vector<Exprs> results = expand({reduction.inits[0]}, copies);
     for (size_t i = 0; i < copies.size(); ++i) {
-      const bool neutral = results[i][0] == identity_of(reduction.op, reduce.pool(), reduce->type);
+      const bool neutral = results[i][0] == start_of(reduction);
       results[i][0] = neutral ? totals[i] : binary(reduction.op, results[i][0], totals[i]);
     }
     return results;
@@ -109,7 +115,7 @@ class VectorExpander final : public kernel::Expander {
 
   // One accumulator for each copy, in `lanes` lanes: those of `own`, or of the copies if that is null.
   Exprs partial_totals(const Reduction& reduction, Expr own, const Copies& copies, int lanes) {
-    kernel::Cascade cascade(reduction.op, reduction.values[0].pool(), reduction.values[0]->type);
+    kernel::Cascade cascade(reduction.op, start_of(reduction));
     std::vector<std::pair<Loop, Pieces>> loops;  // From the innermost.
     const int unrolled = options_.unrolls_terms && !own ? static_cast<int>(reduction.vars.back().extent()) : 1;
     for (Expr var : std::views::reverse(reduction.vars)) {

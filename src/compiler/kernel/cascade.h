@@ -11,7 +11,9 @@ namespace canter::kernel {
 class Cascade {
  public:
   // Only sums of floats get more than one level.
-  Cascade(Kind op, Pool& pool, Scalar type) : op_(op), identity_(identity_of(op, pool, type)) {}
+  Cascade(Kind op, Pool& pool, Scalar type) : Cascade(op, identity_of(op, pool, type)) {}
+  // A sum that is added to 0 may as well start from 0, and not from -0.
+  Cascade(Kind op, Expr identity) : op_(op), identity_(identity) {}
 
   // Adds a loop of `count` steps around those so far, and returns the number of its step.
   Expr add_loop(int64_t count);

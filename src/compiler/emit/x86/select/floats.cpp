@@ -27,6 +27,9 @@ Register Selector::float_extreme(Expr node) {
   const int width = width_of(node);
   const bool is_max = node.is(Kind::Max);
   const Opcode pick = is_max ? floats.max() : floats.min();
+  // A ReLU must turn -0 into 0. A sum is never -0 unless both terms are, and a bias can be mended before the loop.
+  if (const Expr sum = node[0]; is_max && node[1] == node.like(0) && sum.is(Kind::Add) && !is_computed_here(sum[1]))
+    return code_.add(pick, width, {value(node[1], node->lanes), value(sum[0] + (sum[1] + node[1]), node->lanes)});
   const Expr bound = node[node[0].is(Kind::Const) ? 0 : 1];
   const Register a = value(node[node[0].is(Kind::Const) ? 1 : 0], node->lanes);
   const Register b = value(bound, node->lanes);
