@@ -199,7 +199,7 @@ class Splitter {
             [kernel = kernel_, product = product_, weights, &target = target_] {
               return schedule_blocks(kernel, product, weights, target);
             },
-            (start->hi + record.size) * 4};
+            (start->hi + record.size * kMostRowsInStep) * 4};
   }
 
   Kernel kernel_;

@@ -38,6 +38,9 @@ struct Record {
   int64_t size = quads + 2;
 };
 
+// The microkernel takes up to so many rows at a time. It may read the records of a few that are not there.
+constexpr int kMostRowsInStep = 4;
+
 Procedure schedule_blocks(const kernel::Kernel& kernel, const kernel::QuantisedProduct& product,
                           const BlockWeights& weights, const Target& target);
 

@@ -4,7 +4,7 @@
 //     pack the panel's codes, scales and offsets
 //     for each slab of rows:
 //       microkernel: for each block of weights, held in registers:     // It also prefetches the next panel's.
-//         for each row:  accumulators[row] += scales * dot(activations, codes)
+//         for each few rows:  accumulators[row] += scales * dot(activations, codes)
 //       run the epilogue on the slab
 #include <algorithm>
 
@@ -31,6 +31,15 @@ enum SizeField : uint8_t { kBlockCount, kRowCount, kPrefetchStep, kSizeFields };
 
 // Across the weights that the microkernel holds in registers.
 int block_vectors(const Target& target) { return target.cpu.registers / 16; }
+
+// With VNNI, each row and vector of a step is one chain of dot instructions, and the chains hide each other's latency.
+bool chains_dots(const Target& target) { return target.cpu.is_x86() && target.has(kDotU8); }
+
+// That the microkernel takes in one step.
+int block_rows(const Microkernel& multiplier, const Target& target) {
+  if (!chains_dots(target)) return 1;
+  return multiplier.is_short ? kMostRowsInStep / 2 : kMostRowsInStep;
+}
 
 class BlockBuilder {
  public:
@@ -64,7 +73,7 @@ class BlockBuilder {
     body.push_back({.stores = {size(kBlockCount, weights.block.extent()), size(kRowCount, rows_),
                                size(kPrefetchStep, ahead.step)}});
 
-    const int accumulators = procedure_.add_scratch(slab_rows_ * kPitch * 4);
+    const int accumulators = procedure_.add_scratch(kernel::round_up(slab_rows_, kMostRowsInStep) * kPitch * 4);
     const Expr slab = loop_var(pool_, ceil_div(task_rows_, slab_rows_));
     const Expr first = first_row_ + slab * slab_rows_;
     const Expr count =
@@ -76,9 +85,11 @@ class BlockBuilder {
         .type = Scalar::F32,
         .vectors = static_cast<int>(kPitch / lanes_),
         .words = static_cast<int>(record.quads),
+        .is_short = rows_ < 4 * kMostRowsInStep && (rows_ + 1) / 2 % 2 == 1,
         .has_offsets = has_offsets};
+    const int in_step = block_rows(multiplier, target_);
     Block each_slab = {{.form = Statement::Form::Call,
-                        .end = count,
+                        .end = floor_div(count + (in_step - 1), in_step),
                         .callee = procedure_.add_microkernel(multiplier),
                         .pointers = {{codes, Scalar::I32, zero},
                                      {scales, Scalar::F32, zero},
@@ -222,7 +233,8 @@ Procedure multiply_blocks(const Microkernel& microkernel, const Target& target) 
   const int vectors = block_vectors(target);
   const Expr strip = loop_var(pool, microkernel.vectors / vectors);
   const Expr block = pool.fresh_var(kAnyCount);
-  const Expr row = pool.fresh_var(kSlabRows);
+  const int rows = block_rows(microkernel, target);
+  const Expr step = pool.fresh_var(kSlabRows);
   // An index times a size that is known only at run time.
   auto times = [&](Expr index, SizeField field) {
     const Expr size = load(kSizes, Scalar::I64, kSizeFields, pool.index(field));
@@ -240,32 +252,52 @@ Procedure multiply_blocks(const Microkernel& microkernel, const Target& target) 
                                            kNextCodes, times(loads_before, kPrefetchStep));
     return bits == 8 ? word : (word >> (4 * (quad / words))) & kLowNibbles;
   };
-  const auto recorded = [&](Scalar type, int64_t word) {
+  const auto recorded = [&](Scalar type, Expr row, int64_t word) {
     return load(kRecords, type, kAnySize, (times(block, kRowCount) + row) * record.size + word);
   };
 
+  const auto row_of = [&](int sum) { return step * rows + sum / vectors; };
+
+  Exprs sums;
+  for (int i = 0; i < rows * vectors; ++i)
+    sums.push_back(microkernel.has_offsets ? pool.constant(Scalar::I32, 0)
+                                           : recorded(Scalar::I32, row_of(i), record.sum));
+  Block each;
+  if (chains_dots(target)) {
+    const Expr latest = pool.fresh_var(2);  // Naming each sum in turn interleaves the chains.
+    for (int64_t quad = 0; quad < record.quads; ++quad) {
+      for (int i = 0; i < rows * vectors; ++i) {
+        const Expr activations = recorded(Scalar::I32, row_of(i), quad);
+        sums[i] =
+            make(Kind::MulQuads, Scalar::I32, {codes(quad, i % vectors), activations, sums[i]}, kernel::kUnsignedFirst);
+        each.push_back(let(latest, sums[i]));
+      }
+    }
+  } else {
+    for (int i = 0; i < rows * vectors; ++i) {
+      Exprs factors;
+      for (int64_t quad = 0; quad < record.quads; ++quad)
+        factors.insert(factors.end(), {codes(quad, i % vectors), recorded(Scalar::I32, row_of(i), quad)});
+      sums[i] = sum_quads(factors, bits, target) + sums[i];
+    }
+  }
+
   Statement clear;
-  Statement add;
-  for (int vector = 0; vector < vectors; ++vector) {
-    Exprs factors;
-    for (int64_t quad = 0; quad < record.quads; ++quad)
-      factors.insert(factors.end(), {codes(quad, vector), recorded(Scalar::I32, quad)});
-    Expr sum = sum_quads(factors, bits, target);
+  for (int i = 0; i < rows * vectors; ++i) {
+    const int vector = i % vectors;
+    const Expr row = row_of(i);
     const Expr place = row * kPitch + column(vector);
     Expr total = load(kBlockTotals, Scalar::F32, kAnySize, place, true);
-    if (microkernel.has_offsets) {
-      total = mul_add(packed(kOffsets, Scalar::F32, block, vector), recorded(Scalar::F32, record.sum), total);
-    } else {
-      sum = sum + recorded(Scalar::I32, record.sum);
-    }
-    const Expr scale = packed(kScales, Scalar::F32, block, vector) * recorded(Scalar::F32, record.scale);
-    total = mul_add(cast(sum, Scalar::F32), scale, total);
+    if (microkernel.has_offsets)
+      total = mul_add(packed(kOffsets, Scalar::F32, block, vector), recorded(Scalar::F32, row, record.sum), total);
+    const Expr scale = packed(kScales, Scalar::F32, block, vector) * recorded(Scalar::F32, row, record.scale);
+    total = mul_add(cast(sums[i], Scalar::F32), scale, total);
     clear.stores.push_back({kBlockTotals, place, total.like(0), pool.boolean(true)});
-    add.stores.push_back({kBlockTotals, place, total, pool.boolean(true)});
+    each.push_back({.stores = {{kBlockTotals, place, total, pool.boolean(true)}}});
   }
-  Statement clearing = procedure.for_tasks(row, {clear});
+  Statement clearing = procedure.for_tasks(step, {clear});
   Statement adding = clearing;
-  adding.bodies = {{add}};
+  adding.bodies = {std::move(each)};
   const Expr blocks = load_index(kSizes, pool.index(kBlockCount), kAnyCount);
   procedure.body = for_all(strip, {clearing, for_range(block, pool.index(0), blocks, {adding})});
   return procedure;

@@ -23,7 +23,7 @@ struct Microkernel {
   // activations in each.
   int words = 1;
   bool streams = false;      // It prefetches one run of memory, and not the places in a table.
-  bool is_short = false;     // Its tiles have kShortTileRows.
+  bool is_short = false;     // Its tiles have kShortTileRows. For blocks, its steps have half as many rows.
   bool overwrites = false;   // It never goes on from earlier sums, whatever its header says.
   bool has_offsets = false;  // Its blocks have offsets of their own, and not one zero point for all.
   auto operator<=>(const Microkernel&) const = default;

@@ -90,12 +90,12 @@ Instruction RegisterFile::load_of(Register value) {
 void RegisterFile::copy(Register value, Register place) {
   const VirtualRegister& description = code_.registers[value];
   Instruction instruction;
-  if (places_[value] != kNoRegister) {
-    instruction = move_of(description);
-    instruction.inputs[0] = places_[value];
-  } else if (description.constant >= 0 && code_.constant_sources[description.constant].shortcut) {
+  if (description.constant >= 0 && code_.constant_sources[description.constant].shortcut) {
     instruction = *code_.constant_sources[description.constant].shortcut;
     std::fill_n(instruction.inputs.begin(), instruction.opcode.fields.size() - 1, place);
+  } else if (places_[value] != kNoRegister) {
+    instruction = move_of(description);
+    instruction.inputs[0] = places_[value];
   } else {
     instruction = load_of(value);
   }
