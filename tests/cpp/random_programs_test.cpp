@@ -237,6 +237,16 @@ TEST(RandomPrograms, AgreeWithAvx2) {
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) GTEST_SKIP() << "this CPU has no AVX2";
   compare_programs({on_device({.cpu = "x86-64-v3"})}, 200'000, 300);
 }
+
+// Unlike this machine, perhaps, it has fast gathers and none of AVX-512's later extensions.
+TEST(RandomPrograms, AgreeWithTheFirstAvx512) {
+  if (!__builtin_cpu_supports("avx512vl")) GTEST_SKIP() << "this CPU has no AVX-512";
+  compare_programs({on_device({.cpu = "x86-64-v4"})}, 800'000, 500);
+}
+
+TEST(RandomPrograms, AgreeThroughLlvm) {
+  compare_programs({on_device({.overrides = {{"emit.llvm", 1}}})}, 900'000, 150);
+}
 #endif
 
 }  // namespace

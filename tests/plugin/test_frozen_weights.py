@@ -66,6 +66,12 @@ CASES = {
         normal(3, 19, 23, 32),
         weights(3, 4, 1, 32),
     ),
+    "depthwise with uneven padding": (depthwise(padding=((3, 0), (0, 9))), normal(2, 9, 21, 32), weights(3, 4, 1, 32)),
+    "depthwise in three dimensions": (
+        lambda x, w: conv(x, w, ("NDHWC", "DHWIO", "NDHWC"), groups=24),
+        normal(1, 6, 7, 9, 24),
+        weights(3, 3, 3, 1, 24),
+    ),
     "depthwise in fours": (depthwise(), normal(2, 15, 13, 44), weights(3, 3, 4, 44)),
     "depthwise from threes to fives": (depthwise(stride=2), normal(2, 15, 13, 21), weights(3, 2, 3, 35)),
     "depthwise with a multiplier": (depthwise(), normal(2, 15, 13, 24), weights(3, 3, 1, 48)),

@@ -277,6 +277,16 @@ def test_complex_numbers_and_autocast():
     assert_close(on_canter(function)(*inputs), function(*inputs))
 
 
+def test_autocast_does_not_round_what_is_used_in_f32():
+    def function(x, depthwise, dense):
+        with torch.autocast("cpu"):
+            return torch.conv2d(x, depthwise, groups=16).float(), (x @ dense).float()
+
+    x, depthwise, dense = torch.randn(1, 16, 8, 8).bfloat16().float(), torch.randn(16, 1, 3, 3), torch.randn(8, 5)
+    expected = torch.conv2d(x, depthwise, groups=16), x @ dense.bfloat16().float()
+    assert_close(on_canter(function)(x, depthwise, dense), expected)
+
+
 def torchao_configs():
     from torchao import quantization as q
     from torchao.prototype.quantization.int4 import PrototypeInt4WeightOnlyConfig

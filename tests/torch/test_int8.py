@@ -2,6 +2,7 @@
 
 import re
 
+import canter
 import pytest
 import torch
 import torch.ao.quantization.fx._decomposed  # Defines the ops.
@@ -83,26 +84,44 @@ def check_in_integers(model, x, products, folder):
     assert len(re.findall("i32 = widemul", plan.read_text())) == products
 
 
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("is_dynamic", [False, True])
-def test_pt2e(is_dynamic, tmp_path, monkeypatch):
+def quantised_by_pt2e(x, is_dynamic=False):
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
     from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 
-    monkeypatch.setenv("CANTER_DUMP", str(tmp_path))
-    x = torch.randn(2, 3, 12, 10)
     quantizer = x86.X86InductorQuantizer()
     quantizer.set_global(x86.get_default_x86_inductor_quantization_config(is_dynamic=is_dynamic))
     model = prepare_pt2e(torch.export.export(Residual().eval(), (x,)).module(), quantizer)
     model(x)
-    model = convert_pt2e(model)
+    return convert_pt2e(model)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_pt2e(is_dynamic, tmp_path, monkeypatch):
+    monkeypatch.setenv("CANTER_DUMP", str(tmp_path))
+    x = torch.randn(2, 3, 12, 10)
+    model = quantised_by_pt2e(x, is_dynamic)
     check_in_integers(model, x, model.code.count("quantized_decomposed.dequantize_per_channel"), tmp_path)
 
 
-def test_torchao_dynamic_activations(tmp_path, monkeypatch):
-    from torchao.quantization import Int8DynamicActivationInt8WeightConfig, quantize_
+@pytest.mark.filterwarnings("ignore")
+def test_an_export_keeps_only_the_zero_points_that_are_not_zero(tmp_path):
+    x = torch.randn(2, 3, 12, 10)
+    model = quantised_by_pt2e(x)
+    model._zero_point_1[2] = 40
+    exporter = canter.Exporter()
+    exporter.function("main", torch.export.export(model, (x,)))
+    exporter.save(tmp_path / "model.canter", cpus="native")
+    loaded = canter.load(tmp_path / "model.canter")
+    assert [name for name in loaded.state if "zero_point" in name] == ["_zero_point_1"]
+    assert (torch.from_numpy(loaded.main(x)) - model(x)).norm() < 0.01 * model(x).norm()
+
+
+@pytest.mark.parametrize("mapping", ["SYMMETRIC", "ASYMMETRIC"])
+def test_torchao_dynamic_activations(mapping, tmp_path, monkeypatch):
+    from torchao.quantization import Int8DynamicActivationInt8WeightConfig, MappingType, quantize_
 
     monkeypatch.setenv("CANTER_DUMP", str(tmp_path))
     model = nn.Sequential(nn.Linear(64, 48), nn.GELU(), nn.Linear(48, 40))
-    quantize_(model, Int8DynamicActivationInt8WeightConfig())
+    quantize_(model, Int8DynamicActivationInt8WeightConfig(act_mapping_type=MappingType[mapping]))
     check_in_integers(model, torch.randn(2, 10, 64), 2, tmp_path)

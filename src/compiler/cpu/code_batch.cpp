@@ -110,11 +110,6 @@ MachineCode CodeBatch::generate(const Job& job, const Procedure& procedure, std:
     imports = std::move(own.imports);
     if (own.code) return *std::move(own.code);
     listing = fmt::format("; Left to LLVM for {}.\n", own.declined);
-    if (const char* f = getenv("DECL")) {
-      FILE* o = fopen(f, "a");
-      fputs(listing.c_str(), o);
-      fclose(o);
-    }
   }
   MachineCode code = generate_with_llvm(procedure, target_, job.effort, imports, dump_.enabled() ? &listing : nullptr);
   dump_.write(job.name + ".ll", listing);
