@@ -1,5 +1,6 @@
 """The inline elementary functions, against NumPy in a wider type, over the whole range of their arguments."""
 
+import functools
 import math
 
 import jax
@@ -22,7 +23,7 @@ def samples(dtype, seed=0):
     return rng.permutation(np.concatenate([anywhere, near, edges, np.negative(edges), zeros_of_sine], dtype=dtype))
 
 
-def assert_accurate(function, exact, *arguments):
+def assert_accurate(function, exact, *arguments, most_ulps=MOST_ULPS):
     dtype = arguments[0].dtype
     actual = np.asarray(jax.jit(function)(*arguments))
     with np.errstate(all="ignore"):
@@ -33,7 +34,7 @@ def assert_accurate(function, exact, *arguments):
     np.testing.assert_array_equal(actual[special], rounded[special])
     np.testing.assert_array_equal(np.signbit(actual[wide == 0]), np.signbit(wide[wide == 0]))
     worst = np.argmax(np.where(special, 0, np.nan_to_num(ulps, nan=np.inf)))
-    assert ulps[worst] <= MOST_ULPS, [x[worst] for x in arguments]
+    assert ulps[worst] <= most_ulps, [x[worst] for x in arguments]
 
 
 @pytest.mark.usefixtures("x64")
@@ -41,6 +42,19 @@ def assert_accurate(function, exact, *arguments):
 @pytest.mark.parametrize("name", UNARY)
 def test_unary(name, dtype):
     assert_accurate(getattr(lax, name), getattr(np, name), samples(dtype))
+
+
+@pytest.mark.parametrize("name", UNARY)
+def test_the_highest_accuracy_rounds_correctly(name):
+    function = functools.partial(getattr(lax, name), accuracy=lax.AccuracyMode.HIGHEST)
+    assert_accurate(function, getattr(np, name), samples(np.float32), most_ulps=0.500001)
+
+
+@pytest.mark.usefixtures("x64")
+def test_a_product_accumulates_in_f64_if_its_algorithm_says_so():
+    x, ones = np.repeat(np.float32([2**30, 1, -(2**30)]), 64), np.ones(192, np.float32)
+    assert lax.dot(x, ones) != 64
+    assert lax.dot(x, ones, precision=lax.DotAlgorithm(np.float32, np.float32, np.float64)) == 64
 
 
 @pytest.mark.usefixtures("x64")

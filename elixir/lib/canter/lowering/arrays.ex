@@ -9,6 +9,10 @@ defmodule Canter.Lowering.Arrays do
     scalar |> Nx.to_binary() |> HLO.constant({scalar.type, shape}) |> convert(type)
   end
 
+  # On so few elements f64 costs next to nothing, and examples then print as on Nx's own back end.
+  @spec small?([non_neg_integer()]) :: boolean()
+  def small?(shape), do: Enum.product(shape) <= 256
+
   @spec like(HLO.t(), number() | atom()) :: HLO.t()
   def like(x, number), do: full(number, HLO.spec(x))
 

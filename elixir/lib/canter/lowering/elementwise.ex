@@ -39,6 +39,9 @@ defmodule Canter.Lowering.Elementwise do
     greater_equal: "GE"
   }
 
+  @take_accuracy ~w(cbrt cos exp expm1 log log1p rsqrt sigmoid sin tan tanh)a
+  @highest "#stablehlo.result_accuracy<mode = #stablehlo.result_accuracy_mode<HIGHEST>>"
+
   @logical %{logical_and: "and", logical_or: "or", logical_xor: "xor"}
 
   @spec ops() :: [atom()]
@@ -48,6 +51,11 @@ defmodule Canter.Lowering.Elementwise do
   end
 
   @spec lower(atom(), HLO.spec(), [HLO.t()]) :: HLO.t()
+  def lower(op, {_, shape} = spec, [x]) when op in @take_accuracy do
+    attributes = if small?(shape), do: [result_accuracy: @highest], else: []
+    HLO.op(@names[op], [fit(x, spec)], spec, attributes)
+  end
+
   def lower(op, spec, operands) when is_map_key(@names, op),
     do: map(@names[op], Enum.map(operands, &fit(&1, spec)))
 

@@ -17,9 +17,10 @@ defmodule Canter.Lowering.LinearAlgebra do
         rhs_contracting_dimensions: b_summed
       )
 
-    HLO.op("dot_general", [convert(a, type), convert(b, type)], spec,
-      dot_dimension_numbers: numbers
-    )
+    is_small = type == {:f, 32} and small?(a.shape) and small?(b.shape)
+    algorithm = if is_small, do: [algorithm: in_f64()], else: []
+    attributes = [dot_dimension_numbers: numbers] ++ algorithm
+    HLO.op("dot_general", [convert(a, type), convert(b, type)], spec, attributes)
   end
 
   def lower(:conv, {type, _} = spec, [x, kernel, options]) do
@@ -73,5 +74,17 @@ defmodule Canter.Lowering.LinearAlgebra do
   defp layout(axes, first_roles) do
     roles = first_roles ++ Enum.to_list(0..(length(axes) - 3)//1)
     "[#{axes |> Enum.zip(roles) |> Enum.sort() |> Enum.map_join(", ", &elem(&1, 1))}]"
+  end
+
+  defp in_f64 do
+    HLO.record("dot_algorithm",
+      lhs_precision_type: "f64",
+      rhs_precision_type: "f64",
+      accumulation_type: "f64",
+      lhs_component_count: 1,
+      rhs_component_count: 1,
+      num_primitive_operations: 1,
+      allow_imprecise_accumulation: false
+    )
   end
 end

@@ -41,6 +41,7 @@ void optimize(Module& module, const Target& target, Dump& dump) {
   const int nodes_before = module.node_count();
   run({
       {"pack-nibbles", pack_nibbles},
+      {"meet-accuracies", meet_accuracies, {}, target.has_f64},
       {"narrow-to-picks", narrow_to_picks, {DotGeneral}},
       {"separate-results", separate_results, {Reduce, ReduceWindow, Scatter}},
       {"rejoin-split-sums", rejoin_split_sums, {Scatter, DynamicUpdateSlice}},

@@ -9,6 +9,10 @@ namespace canter {
 // Parameters and results of 4-bit integers become the bytes that hold them.
 void pack_nibbles(Module& module);
 
+// A function of f32s that asks for more than the default accuracy is computed in f64, and rounded. So is a product
+// whose algorithm accumulates in f64.
+void meet_accuracies(Module& module);
+
 // Where a slice or a gather picks a few rows of what a product has made, only those rows are computed.
 void narrow_to_picks(Module& module);
 

@@ -22,7 +22,7 @@ enum class BuiltinType : uint8_t {
 enum class VhloAttribute : uint8_t {
   Array = 1, Boolean = 2, ComparisonDirection = 3, ComparisonType = 4, ApiVersion = 5, Dictionary = 6, FftType = 7,
   Float = 8, Integer = 9, Alias = 10, Precision = 11, RngAlgorithm = 12, RngDistribution = 13, String = 14,
-  Tensor = 15, Transpose = 16, Type = 17,
+  Tensor = 15, Transpose = 16, Type = 17, AccuracyMode = 19, Accuracy = 20,
 };
 enum class VhloType : uint8_t {
   Complex = 1, Function = 8, Tensor = 20, EncodedTensor = 21, Tuple = 23, Quantized = 24, Unranked = 25,
@@ -165,6 +165,12 @@ Attribute Entries::vhlo_attribute(Cursor& cursor) {
     case Tensor: return tensor(cursor);
     case Transpose: return spelling(cursor, {"TRANSPOSE_INVALID", "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"});
     case VhloAttribute::Type: return type(cursor.varint());
+    case AccuracyMode: return spelling(cursor, {"DEFAULT", "HIGHEST", "TOLERANCE"});
+    case Accuracy:
+      return Attributes{{"atol", scalar_attribute(DType::F64, cursor.signed_varint())},
+                        {"rtol", scalar_attribute(DType::F64, cursor.signed_varint())},
+                        {"ulps", cursor.signed_varint()},
+                        {"mode", member(cursor)}};
     default: return mesh_axes_attribute(cursor, static_cast<uint64_t>(code));
   }
 }

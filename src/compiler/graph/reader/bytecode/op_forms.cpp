@@ -43,7 +43,8 @@ OpForm vhlo_form(std::string_view name) {
   const std::optional<Op> op = base == "call" ? Op::Call : find_op(base);
   if (!op || base.find('.') != std::string_view::npos) return {};
 
-  // The second versions of elementwise ops add only a result accuracy, which we need not read.
+  if (name.ends_with("_v2") && info(*op).kind == OpKind::Elementwise)
+    return {OpForm::Role::Node, *op, {"result_accuracy"}};
   OpForm form{OpForm::Role::Node, *op};
   for (const AttributeInfo& attribute : info(*op).attributes) form.properties.push_back(attribute.name);
   if (form.properties.empty()) return form;
