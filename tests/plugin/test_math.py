@@ -51,13 +51,6 @@ def test_the_highest_accuracy_rounds_correctly(name):
 
 
 @pytest.mark.usefixtures("x64")
-def test_a_product_accumulates_in_f64_if_its_algorithm_says_so():
-    x, ones = np.repeat(np.float32([2**30, 1, -(2**30)]), 64), np.ones(192, np.float32)
-    assert lax.dot(x, ones) != 64
-    assert lax.dot(x, ones, precision=lax.DotAlgorithm(np.float32, np.float32, np.float64)) == 64
-
-
-@pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_erf(dtype):
     assert_accurate(lax.erf, np.vectorize(math.erf), samples(dtype))

@@ -163,18 +163,6 @@ void fill_defaults(Node& node) {
   }
 }
 
-// VHLO spreads a dot's algorithm over several attributes. Only one that accumulates in f64 changes what is computed.
-void gather_algorithm(Attributes& attributes) {
-  const Attribute* given = attributes.find("accumulation_type");
-  const auto* type = given != nullptr ? given->as<Type>() : nullptr;
-  if (type == nullptr || type->dtype != DType::F64) return;
-  Attributes algorithm;
-  for (const char* role : {"lhs_precision_type", "rhs_precision_type", "accumulation_type"}) algorithm.set(role, "f64");
-  for (const char* count : {"lhs_component_count", "rhs_component_count", "num_primitive_operations"})
-    algorithm.set(count, int64_t{1});
-  attributes.set("algorithm", std::move(algorithm));
-}
-
 bool is_default(const Attributes::Entry& field) {
   return field.second == Attribute("DEFAULT") || field.second.real() == 0.0 || field.second.integer() == 0;
 }
@@ -269,7 +257,6 @@ void normalize_attributes(Node& node) {
   std::vector<Attributes::Entry>& entries = node.attributes.entries();
   if (info(node.op).attributes.empty() && entries.empty()) return;
   flatten_structs(node.attributes);
-  if (node.op == Op::DotGeneral) gather_algorithm(node.attributes);
   if (const Attribute* segments = node.op == Op::ChloScan ? node.attributes.find("operandSegmentSizes") : nullptr) {
     const Ints sizes = as_ints(*segments).value_or(Ints());
     if (sizes.size() == 2) node.attributes.set("carries", sizes[1]);
