@@ -118,3 +118,14 @@ func.func @the_largest_complex_numbers() {
   check.expect_eq_const %0#1, dense<[3, 1, 0]> : tensor<3xi32>
   return
 }
+
+// -----
+
+func.func @accumulation_in_f64() {
+  %terms = stablehlo.constant dense<[1073741824.0, 1.0, 1.0, -1073741824.0]> : tensor<4xf32>
+  %ones = stablehlo.constant dense<1.0> : tensor<4xf32>
+  %x:2 = stablehlo.optimization_barrier %terms, %ones : tensor<4xf32>, tensor<4xf32>
+  %0 = stablehlo.dot_general %x#0, %x#1, contracting_dims = [0] x [0], algorithm = <lhs_precision_type = f64, rhs_precision_type = f64, accumulation_type = f64, lhs_component_count = 1, rhs_component_count = 1, num_primitive_operations = 1, allow_imprecise_accumulation = false> : (tensor<4xf32>, tensor<4xf32>) -> tensor<f32>
+  check.expect_eq_const %0, dense<2.0> : tensor<f32>
+  return
+}
