@@ -51,7 +51,8 @@ TEST(X86, EncodesTheAwkwardAddresses) {
   EXPECT_EQ(encoded({.opcode = general::kMov, .address = {kR12}, .result = kRax}, 4), "49 8b 04 24");
   EXPECT_EQ(encoded({.opcode = general::kMov, .address = {kR12 + 1, kR12, 8}, .result = kRax}, 5), "4b 8b 44 e5 00");
 
-  Instruction add = {.opcode = vector::add(4), .width = 64, .inputs = {kXmm0 + 17}, .address = {kRbp}, .result = kXmm0 + 31};
+  Instruction add = {
+      .opcode = vector::add(4), .width = 64, .inputs = {kXmm0 + 17}, .address = {kRbp}, .result = kXmm0 + 31};
   add.address.displacement = 128;
   EXPECT_EQ(encoded(add, 7), "62 61 75 40 fe 7d 02");
   add.address.displacement = 132;
@@ -66,7 +67,8 @@ std::string rotating_loop(int count, std::string_view element, std::string_view 
   const std::string types = fmt::format("{}", fmt::join(std::vector<std::string_view>(count, "!t"), ", "));
   std::string firsts, state, body, nexts, results;
   for (int i = 0; i < count; ++i) {
-    firsts += fmt::format("%c{} = stablehlo.constant dense<{}{}> : !t\n", i, 7 * i + 3, element[0] == 'f' ? ".0e4" : "");
+    firsts +=
+        fmt::format("%c{} = stablehlo.constant dense<{}{}> : !t\n", i, 7 * i + 3, element[0] == 'f' ? ".0e4" : "");
     state += fmt::format(", %x{0} = %c{0}", i);
     body += fmt::format(fmt::runtime(step), fmt::arg("i", i), fmt::arg("j", (i + 3) % count));
     nexts += i % 4 == 0 ? fmt::format(", %x{}", (i + 1) % count) : fmt::format(", %y{}", (i + 1) % count);
